@@ -286,6 +286,7 @@ impl Cluster {
                     self.start(container, node_index(&node), master, now)?;
                 }
                 Decision::Tenant { .. }
+                | Decision::Kill { .. }
                 | Decision::Offer { .. }
                 | Decision::Rescind { .. }
                 | Decision::Lapse { .. } => {}

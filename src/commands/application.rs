@@ -142,7 +142,17 @@ async fn why(client: &Client, id: ApplicationId, global: &Global) -> Result<()> 
         return print(printable(describe_end(&report)));
     }
     if reasons.is_empty() {
-        return print(format!("{id} is {} and waits for nothing", report.state));
+        let counts = serde_json::from_str::<ryarn_shell::Counts>(&report.status).ok();
+        let counts = counts.filter(|_| report.kind == ryarn_shell::KIND).unwrap_or_default();
+        let left = counts.tasks.saturating_sub(counts.running + counts.succeeded + counts.failed);
+        let rest = match left {
+            0 => String::new(),
+            _ => format!(
+                " from the cluster; {left} of its {} tasks are starting, or are held back by --max-parallel",
+                counts.tasks
+            ),
+        };
+        return print(format!("{id} is {} and waits for nothing{rest}", report.state));
     }
     reasons
         .iter()

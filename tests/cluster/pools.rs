@@ -109,6 +109,17 @@ fn a_gang_gets_the_fewest_machines_and_its_output_outlives_them() {
 }
 
 #[test]
+fn a_master_that_chooses_its_own_nodes_gets_the_machines_for_what_waits() {
+    let site = Site::new("");
+    let ran = site.0.run(&format!("submit -- '{}' 60", example("shared_state")));
+    assert_eq!(ran.ok().matches("ran on").count(), 60);
+    let id = text(&site.0.list("application list --all")[0]["id"]).to_owned();
+    let events = site.0.run(&format!("application events {id}")).ok();
+    assert!(events.contains("then has 2 of at most 3, for 30 container(s)"), "{events}");
+    site.await_empty();
+}
+
+#[test]
 fn a_client_that_reads_only_after_the_machine_has_gone_gets_all_the_output() {
     let site = Site::new("");
     let script = "touch {work}/began; until [ -e {work}/go ]; do sleep 0.02; done; seq 300000";

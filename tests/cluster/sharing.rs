@@ -318,6 +318,20 @@ fn no_user_keeps_a_newcomer_or_an_update_out_with_no_queues_configured() {
 }
 
 #[test]
+fn a_task_that_ignores_its_notice_keeps_no_newcomer_out_for_its_grace() {
+    let admin = Sandbox::cluster("--node-vcores 2");
+    let [hog, bob] = ["hog", "bob"].map(|user| token(&admin, user));
+    let deaf =
+        format!("run --detach -n 2 --no-lending --grace 5m -- env --ignore-signal=TERM {UNTIL_GO}");
+    let id = admin.run_as(&hog, &deaf).ok().trim().to_owned();
+    admin.await_tasks(&id, 2);
+    admin.run_as(&bob, "run --timeout 4m -- true").ok();
+    let events = admin.run(&format!("application events {id}")).ok();
+    assert!(events.contains("bob runs no task, so its grace may end after"), "{events}");
+    admin.write("go", "");
+}
+
+#[test]
 fn a_job_whose_tasks_all_wait_is_listed_as_waiting_with_the_reason() {
     let user = Sandbox::cluster("--node-vcores 1");
     let first = user.detach("-n 2 -- sleep 600");

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use ryarn_common::protocol::{
     AskRefusal, CellChanges, Commit, Decline, Loss, MAX_CLAIMS, MasterNotice, MasterUpdate, Offer,
+    Unplaced,
 };
 use ryarn_common::{Ask, TaskKey, Time};
 
@@ -50,6 +51,8 @@ struct Stream {
     hidden_offers: BTreeMap<u64, Time>,
     subscription: Option<Subscription>,
     subscriptions_sent: u64,
+    /// The waiting tasks that the ResourceManager was last told of.
+    unplaced: Vec<Ask>,
     revive: bool,
     declines: Vec<Decline>,
     commits: VecDeque<Commit>,
@@ -248,26 +251,15 @@ impl Placing {
         if !is_due || !self.stream.as_ref().is_some_and(is_in_sync) {
             return;
         }
-        let (mut too_large, mut any_fits) = (Vec::new(), false);
+        let mut any_fits = false;
         self.lacks_room = self.stream.as_ref().is_some_and(|it| !it.hidden_offers.is_empty());
-        for (pool, size) in tasks.awaiting(Mode::SharedState) {
-            if self.cell.values().any(|node| size.fits_in(&node.capacity)) {
-                any_fits = true;
-                self.lacks_room |= !self.cell.values().any(|node| size.fits_in(&node.free));
-            } else if !self.cell.is_empty() {
-                let remedy = "ask for less, or add a larger node";
-                too_large.push((
-                    pool,
-                    format!("it needs {size}, but no node could ever hold it; {remedy}"),
-                ));
-            }
+        for (_, size) in tasks.awaiting(Mode::SharedState) {
+            any_fits |= self.cell.values().any(|node| size.fits_in(&node.capacity));
+            self.lacks_room |= !self.cell.values().any(|node| size.fits_in(&node.free));
         }
         if any_fits {
             (self.has_news, self.last_placed) = (false, self.now);
             tasks.events.push(Event::Place);
-        }
-        for (pool, message) in too_large {
-            tasks.refused(pool, &message);
         }
     }
 
@@ -300,6 +292,11 @@ impl Placing {
         // A suppression would rescind the offers of the accepts that are yet to be sent.
         if stream.commits.is_empty() {
             update.subscription = stream.subscribe(wanted.filter(|_| !self.is_suppressed), pools);
+            let asks = tasks.unplaced(!self.is_suppressed);
+            if asks != stream.unplaced {
+                stream.unplaced.clone_from(&asks);
+                update.unplaced = Some(Unplaced { asks });
+            }
         }
         // What was declined for the earlier tasks may suit the new ones.
         stream.revive |= has_new_tasks;

@@ -12,8 +12,9 @@ use ryarn_common::{ApplicationId, ContainerId, Exit, ExitStatus};
 use ryarn_net::transport::{self, CHUNK_BYTES, authorized};
 use ryarn_proto::v1::output_delivery_client::OutputDeliveryClient;
 use ryarn_proto::{Wire, v1};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Code;
 
@@ -30,7 +31,7 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from
 pub(crate) struct Deliveries {
     courier: Courier,
     under_way: JoinSet<(ContainerId, Exit)>,
-    cutters: HashMap<ContainerId, oneshot::Sender<(Exit, Duration)>>,
+    cutters: HashMap<ContainerId, mpsc::UnboundedSender<(Exit, Instant)>>,
 }
 
 #[derive(Clone)]
@@ -48,13 +49,15 @@ impl Deliveries {
 
     /// The container's real exit comes from [`Self::next`].
     pub(crate) fn begin(&mut self, sandbox: Sandbox, mut exit: Exit) {
-        let (id, courier, (cutter, cut)) =
-            (sandbox.container(), self.courier.clone(), oneshot::channel());
+        let (id, courier, (cutter, mut cuts)) =
+            (sandbox.container(), self.courier.clone(), mpsc::unbounded_channel());
         self.cutters.insert(id, cutter);
         self.under_way.spawn(async move {
             let cut = async {
-                let (exit, grace) = cut.await.ok()?;
-                tokio::time::sleep(grace).await;
+                let (exit, mut end) = cuts.recv().await?;
+                while let Ok(later) = timeout_at(end, cuts.recv()).await {
+                    end = end.min(later?.1);
+                }
                 Some(exit)
             };
             let failure = tokio::select! {
@@ -68,10 +71,10 @@ impl Deliveries {
         });
     }
 
-    /// The first stop decides.
+    /// The first stop decides the exit. A later one can only shorten the grace.
     pub(crate) fn cut(&mut self, container: ContainerId, exit: Exit, grace: Duration) {
-        if let Some(cutter) = self.cutters.remove(&container) {
-            let _ = cutter.send((exit, grace));
+        if let Some(cutter) = self.cutters.get(&container) {
+            let _ = cutter.send((exit, Instant::now() + grace));
         }
     }
 

@@ -7,8 +7,9 @@ messages! {
         measure, decisions,
         register, grants_seen, asks, releases, progress, status, checkpoint, unregister, endpoint,
         names, uploads, answers, commits, declines, subscription, revive, watch_cell, cell_seen,
-        resizes
+        resizes, unplaced
     }
+    Unplaced { asks }
     Register { held }
     Held { container, node, task, ports, address }
     Checkpoint { serial, data, exits_covered }

@@ -199,7 +199,10 @@ impl Frameworks {
                 Decision::Rescind { application, offer } => {
                     self.subscribers[application.number as usize - 1].offers.remove(&offer);
                 }
-                Decision::Preempt { .. } | Decision::Tenant { .. } | Decision::Lapse { .. } => {
+                Decision::Preempt { .. }
+                | Decision::Kill { .. }
+                | Decision::Tenant { .. }
+                | Decision::Lapse { .. } => {
                     unreachable!("nothing here preempts, or runs in an alloc: {decision:?}")
                 }
             }

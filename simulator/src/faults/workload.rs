@@ -32,8 +32,6 @@ impl World {
                 spec: AppSpec::new("job", master, Resources::new(mib(256), Vcores::ZERO)).into(),
                 after: self.choose_dependencies(kind),
                 mode: match self.random.u8(..4) {
-                    // A pool starts machines for what masters ask for.
-                    _ if !self.config.pools.is_empty() => Mode::Asks,
                     0 => Mode::Offers,
                     1 => Mode::SharedState,
                     _ => Mode::Asks,

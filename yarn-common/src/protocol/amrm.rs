@@ -14,6 +14,7 @@ pub const MAX_STATUS_BYTES: usize = 64 << 10;
 pub const MAX_MESSAGE_BYTES: usize = 256 << 10;
 pub const MAX_ANSWER_BYTES: usize = 2 << 20;
 pub const MAX_KEPT_UPLOADS: usize = 4096;
+pub const MAX_UNPLACED: usize = 64;
 pub const MAX_DECISIONS: usize = 32;
 pub const MAX_DECISION_BYTES: usize = 1024;
 
@@ -40,6 +41,13 @@ pub struct MasterUpdate {
     pub revive: bool,
     pub watch_cell: Option<bool>,
     pub cell_seen: u64,
+    pub unplaced: Option<Unplaced>,
+}
+
+/// The tasks that wait for their master to choose their nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unplaced {
+    pub asks: Vec<Ask>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use ryarn_common::protocol::{Loss, LostClaim, NodeClaim};
+use ryarn_common::protocol::{Loss, LostClaim, MAX_UNPLACED, NodeClaim};
 use ryarn_common::{Ask, Exit, ExitStatus, Resources, TaskKey};
 
 use super::pool::Pool;
@@ -47,6 +47,15 @@ impl Tasks {
                 .iter()
                 .map(|key| Waiting { key: key.clone(), resources: resources.clone() })
         })
+    }
+
+    /// What waits for the master to choose its nodes. Only the ResourceManager knows whether a pool could add a
+    /// node for it, or whether it must be refused.
+    pub(in crate::core) fn unplaced(&self, takes_offers: bool) -> Vec<Ask> {
+        let counts =
+            |pool: &Pool| pool.awaits_master() && (takes_offers || pool.mode != Mode::Offers);
+        let ask = |(key, pool): (u64, &Pool)| pool.shape.ask(key, pool.waiting.len() as u32);
+        self.own_pools().filter(|(_, it)| counts(it)).take(MAX_UNPLACED).map(ask).collect()
     }
 
     /// The subscription to all room that could hold a task of one of these pools.

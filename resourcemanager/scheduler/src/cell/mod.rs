@@ -70,6 +70,8 @@ pub enum Decision {
     },
     /// A container must be stopped. Once it is released, its room goes to whom it was taken for.
     Preempt { container: ContainerId, reason: String },
+    /// The grace of a container that is being stopped ends now. It may be said more than once.
+    Kill { container: ContainerId },
     /// Room is held for a subscriber, which is to `commit` claims on it or `decline` it.
     Offer { application: ApplicationId, offer: Box<Offer> },
     /// An offer has expired, or its room has gone.

@@ -66,6 +66,24 @@ impl Cell {
         verdict
     }
 
+    /// Notes the tasks that wait for their master to place them, so that pools can start machines for them.
+    /// Returns the keys of those that could never run, which are left out.
+    pub fn set_unplaced(&mut self, id: ApplicationId, mut asks: Vec<Ask>) -> Vec<(u64, Refusal)> {
+        let Some(app) = self.ledger.find_app(id) else { return Vec::new() };
+        self.ledger.sweep_classes();
+        let (known, mut refused) = (self.ledger.set_unplaced(app, Vec::new()), Vec::new());
+        asks.retain(|it| it.count > 0 && it.placement.inside.is_none());
+        asks.retain(|ask| {
+            // The counts change with every commit, and only a gang's bears on the verdict.
+            let is_known = |it: &Ask| it.key == ask.key && (!ask.gang || it.count == ask.count);
+            let verdict =
+                if known.iter().any(is_known) { Ok(()) } else { self.check_task(app, ask) };
+            verdict.map_err(|refusal| refused.push((ask.key, refusal))).is_ok()
+        });
+        self.ledger.set_unplaced(app, asks);
+        refused
+    }
+
     /// Forgets what a subscriber has declined.
     pub fn revive(&mut self, id: ApplicationId) {
         if let Some(app) = self.ledger.find_app(id) {

@@ -44,6 +44,8 @@ impl Cell {
         }
         self.ledger.sweep_claims(|application, key| out.push(Decision::Lapse { application, key }));
         if review && !self.changed {
+            let overdue = self.planner.cut_graces(&self.ledger);
+            out.extend(overdue.into_iter().map(|container| Decision::Kill { container }));
             self.planner.end_review(&self.ledger);
         }
         // What is left of a rescinded offer is free for another round.

@@ -79,17 +79,20 @@ impl Cell {
 
 /// In the order in which the limits let them in. Those that no pool could serve are left out.
 fn wants(ledger: &mut Ledger, models: &[Node]) -> Vec<Want> {
-    let is_plain = |it: &Group| !it.id.is_hidden();
-    let groups = ledger.groups().iter().filter(|(_, it)| is_plain(it));
-    let mut keys: Vec<_> =
-        groups.map(|(key, it)| (Reverse(it.id.band), ledger.apps()[it.app].id, key)).collect();
-    keys.sort_unstable();
-    let mut wants = Vec::new();
-    for (.., key) in keys {
-        let real = &ledger.groups()[key];
+    let mut groups = ledger.unplaced_groups();
+    let has_said = |it: &Group| {
+        let master = ledger.offers().subscribers.get(&ledger.apps()[it.app].home);
+        it.id.is_for_offers() && master.is_some_and(|it| !it.unplaced.is_empty())
+    };
+    for (_, real) in ledger.groups().iter().filter(|(_, it)| !it.id.is_hidden() && !has_said(it)) {
         let mut group = Group::new(real.id.clone(), real.app);
-        // A subscriber does not say how much it wants, so it gets one node at a time.
+        // A subscriber that does not say what waits gets one node at a time.
         group.wanted = if real.id.is_for_offers() { real.wanted.min(1) } else { real.wanted };
+        groups.push(group);
+    }
+    groups.sort_by_key(|it| (Reverse(it.id.band), ledger.apps()[it.app].id));
+    let mut wants = Vec::new();
+    for group in groups {
         let tasks = if group.id.master { expected_tasks(ledger, &group) } else { Vec::new() };
         let is_served =
             |it: &Group| models.iter().any(|node| ledger.would_suit(it.app, &it.id.demand, node));

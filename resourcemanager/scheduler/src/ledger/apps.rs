@@ -13,6 +13,7 @@ use ryarn_common::{
 
 use super::backlog::Membership;
 use super::requests::{GroupId, Name, Turn};
+use super::truces::Reversals;
 use super::usage::{Shift, Usage};
 use super::{Demand, Ledger, LocalityKey, Node, tally};
 use crate::amounts::Amounts;
@@ -45,17 +46,6 @@ impl Presence {
             }
         }
     }
-}
-
-/// How an application has fared in making room for its GPUs, since a task of its own last ended.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum GpuContest {
-    #[default]
-    None,
-    /// CPU work has been stopped for its GPUs.
-    Won,
-    /// Another user or queue has then taken room from it. To win again could start a circle.
-    Lost,
 }
 
 /// An application's recent preemptions, and its own wait for others'.
@@ -117,7 +107,7 @@ pub(crate) struct App {
     pub(crate) has_yielded: bool,
     /// Whether a container of it has ever been stopped for a user who held less.
     pub(crate) has_given_way: bool,
-    pub(crate) gpu_contest: GpuContest,
+    pub(super) reversals: Reversals,
     /// Whether, as a newcomer, it has had others' containers stopped for over half of the cluster.
     pub(crate) has_overtaken: bool,
     /// Only the home's are used.
@@ -169,7 +159,7 @@ impl App {
             prod_earned: Amounts::ZERO,
             has_yielded: false,
             has_given_way: false,
-            gpu_contest: GpuContest::None,
+            reversals: Reversals::default(),
             has_overtaken: false,
             restarts: Restarts::default(),
             forced_offer: None,
@@ -262,7 +252,7 @@ impl Ledger {
             prod_earned: Amounts::ZERO,
             has_yielded: false,
             has_given_way: false,
-            gpu_contest: GpuContest::None,
+            reversals: Reversals::default(),
             has_overtaken: false,
             restarts: Restarts::default(),
             forced_offer: None,

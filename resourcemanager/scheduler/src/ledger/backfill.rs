@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ryarn_common::Time;
+use ryarn_common::{ContainerId, Time};
 
 use super::usage::Shift;
 use super::{App, Container, Devices, Group, Hold, Ledger, Node, Terms};
@@ -53,6 +53,24 @@ impl Ledger {
     /// Whether the room of a hold is free, after that of the older holds on its node.
     pub(super) fn has_come_free(&self, serial: u64) -> bool {
         self.way_of(serial).is_clear()
+    }
+
+    /// Of the containers that `may_go` picks, as many as a hold that is not ripe needs to be gone.
+    pub(crate) fn in_the_way(
+        &self,
+        serial: u64,
+        may_go: impl Fn(&Container) -> bool,
+    ) -> Vec<ContainerId> {
+        let (mut way, mut needed) = (self.way_of(serial), Vec::new());
+        let containers = way.node.residents.iter().map(|it| &self.containers[it.container]);
+        for container in containers.filter(|it| !self.is_ripe(serial) && may_go(it)) {
+            needed.push(container.id);
+            way.note(container, false);
+            if way.is_clear() {
+                break;
+            }
+        }
+        needed
     }
 
     /// When it is, if containers run until their limits. `None` if it needs the room of one that

@@ -8,7 +8,7 @@ use ryarn_common::protocol::Allocation;
 use ryarn_common::{Ask, Band, ContainerId, Tenure, Time};
 
 use super::usage::Shift;
-use super::{Count, GpuContest, Ledger, Presence, Resident, Terms, Usage, tally};
+use super::{Count, Ledger, Presence, Resident, Terms, Usage, tally};
 use crate::Conflict;
 use crate::amounts::{Amounts, MAX_AMOUNT};
 use crate::table::{AppKey, ClassKey, ContainerKey, NodeKey, PartitionKey, RequestKey};
@@ -298,7 +298,7 @@ impl Ledger {
         self.classes[container.class].running -= 1;
         self.count(&container, false);
         if !container.leaving {
-            self.apps[container.app].gpu_contest = GpuContest::None;
+            self.apps[container.app].reversals = Default::default();
         }
         let residents = self.nodes.residents_mut(container.node);
         residents.iter().position(|it| it.container == key).map(|at| residents.swap_remove(at));

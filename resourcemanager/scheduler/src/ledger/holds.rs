@@ -24,6 +24,7 @@ pub(crate) struct Hold {
     pub(crate) dated: bool,
     /// How many containers were booked before it was made.
     pub(crate) booking: u64,
+    pub(crate) since: Time,
 }
 
 impl Hold {
@@ -48,8 +49,9 @@ impl Ledger {
         let amounts = self.start_on(id.demand.class, node);
         let (band, master, booking) = (id.band, id.master, self.bookings);
         let slot = self.nodes[node].slot_for(&amounts);
+        let (dated, since) = (false, self.now);
         let hold =
-            Hold { request, node, amounts, slot, band, master, until, dated: false, booking };
+            Hold { request, node, amounts, slot, band, master, until, dated, booking, since };
         let serial = self.next_serial();
         self.put_hold(serial, hold);
     }
@@ -128,7 +130,7 @@ impl Ledger {
     }
 
     /// Whether a hold can be granted.
-    fn is_ripe(&self, serial: u64) -> bool {
+    pub(super) fn is_ripe(&self, serial: u64) -> bool {
         let hold = &self.holds[&serial];
         let node = &self.nodes[hold.node];
         // One that must own its room also waits for the owners that are about to go.

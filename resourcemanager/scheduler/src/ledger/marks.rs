@@ -3,7 +3,7 @@
 
 use ryarn_common::Time;
 
-use super::{GpuContest, Ledger};
+use super::Ledger;
 use crate::table::{AppKey, ContainerKey, GroupKey, RequestKey};
 
 impl Ledger {
@@ -56,19 +56,6 @@ impl Ledger {
     /// Notes that a container is being stopped for a user who holds less.
     pub(crate) fn mark_given_way(&mut self, victim: ContainerKey) {
         self.apps[self.containers[victim].app].has_given_way = true;
-    }
-
-    /// Notes that CPU work is being stopped for an application's GPUs.
-    pub(crate) fn mark_gpus_won(&mut self, taker: AppKey) {
-        self.apps[taker].gpu_contest = GpuContest::Won;
-    }
-
-    /// Notes that a container is being stopped for another user's or queue's share.
-    pub(crate) fn mark_reclaimed(&mut self, victim: ContainerKey) {
-        let contest = &mut self.apps[self.containers[victim].app].gpu_contest;
-        if *contest == GpuContest::Won {
-            *contest = GpuContest::Lost;
-        }
     }
 
     pub(crate) fn mark_overtaken(&mut self, taker: AppKey) {

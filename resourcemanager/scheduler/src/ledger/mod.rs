@@ -32,6 +32,7 @@ mod restarts;
 mod slots;
 mod starting;
 mod terms;
+mod truces;
 mod usage;
 mod users;
 
@@ -44,7 +45,7 @@ use ryarn_common::{ApplicationId, Band, ContainerId, Time};
 use ryarn_config::SchedulerConfig;
 
 pub(crate) use allocs::{MAX_TENANTS, NoVacancy, TenantGrant};
-pub(crate) use apps::{App, GpuContest, Presence};
+pub(crate) use apps::{App, Presence};
 pub(crate) use backlog::CohortPosition;
 pub(crate) use classes::{Class, Classes, Demand, wants};
 pub(crate) use containers::{Container, Grant};

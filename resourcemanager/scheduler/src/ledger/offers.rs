@@ -47,6 +47,8 @@ pub(crate) struct Subscriber {
     /// Its count is how many offers it takes at a time.
     pub(crate) ask: Ask,
     pub(crate) offers: BTreeMap<NodeKey, u64>,
+    /// The tasks that wait for it to choose their nodes, if it has said.
+    pub(crate) unplaced: Vec<Ask>,
     filters: FxHashMap<NodeKey, Filter>,
     /// When an offer first expired, since its last answer.
     silent_since: Option<Time>,
@@ -135,6 +137,11 @@ impl Ledger {
         }
         self.offers.subscribers.entry(app).or_default().ask = ask;
         self.file_subscription(app);
+    }
+
+    /// Returns those before.
+    pub(crate) fn set_unplaced(&mut self, app: AppKey, asks: Vec<Ask>) -> Vec<Ask> {
+        std::mem::replace(&mut self.offers.subscribers.entry(app).or_default().unplaced, asks)
     }
 
     pub(super) fn unsubscribe(&mut self, app: AppKey) {

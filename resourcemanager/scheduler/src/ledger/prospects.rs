@@ -90,6 +90,18 @@ impl Ledger {
         group
     }
 
+    /// The groups that there would be if masters asked for the tasks that they place themselves.
+    pub(crate) fn unplaced_groups(&mut self) -> Vec<Group> {
+        let masters = self.offers.subscribers.iter();
+        let asks = masters.flat_map(|(app, it)| it.unplaced.iter().map(|ask| (*app, ask.clone())));
+        let suppose = |(home, ask): (AppKey, Ask), ledger: &mut Self| {
+            let mut group = ledger.supposed_group(home, &ask);
+            group.app = ledger.ensure_branch(home, ledger.partition_for(&group.id.demand));
+            group
+        };
+        Vec::from_iter(asks).into_iter().map(|it| suppose(it, self)).collect()
+    }
+
     /// Whether nothing of an application has run so far.
     pub(crate) fn is_yet_to_begin(&self, app: AppKey) -> bool {
         self.home(app).attempt.number == 1 && self.home(app).usage.started == 0

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ryarn_common::Time;
 
 use super::apps::Restarts;
-use super::{Container, Ledger};
+use super::{App, Container, Ledger};
 use crate::table::{AppKey, ContainerKey};
 
 /// After so many preemptions in a row, a task is spared for `scheduler.min_runtime`.
@@ -75,6 +75,10 @@ impl Ledger {
     pub(crate) fn mark_waiting(&mut self, app: AppKey) -> Time {
         let home = self.apps[app].home;
         *self.apps[home].restarts.waits_since.get_or_insert(self.now)
+    }
+
+    pub(crate) fn waits_since(&self, app: &App) -> Option<Time> {
+        self.apps[app.home].restarts.waits_since
     }
 
     /// How many times in a row the task that is being granted was preempted. A gang counts as one.

@@ -2,8 +2,7 @@
 //!
 //! Invariant: it gives way only where it would not take the room back. So unless a node without GPUs
 //! has room for it, the taker's queue stays within its entitlement, and a user keeps one task from
-//! another who has any. Should the room be taken even so, the job has no such right until one of its
-//! tasks has ended.
+//! another who has any. Should the room be taken again and again even so, the job keeps a truce.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,7 +11,7 @@ use ryarn_config::Policy;
 
 use super::shares::Entitlements;
 use crate::amounts::{Amounts, GPU, SLOTS};
-use crate::ledger::{App, Container, GpuContest, Group, Ledger};
+use crate::ledger::{App, Container, Group, Ledger};
 use crate::table::{ClassKey, QueueKey};
 
 /// GPU work has no privilege over other users if its part of some other resource is more than this
@@ -63,7 +62,6 @@ impl GpuClaimant {
     /// `None` unless the group is GPU work, and enough GPUs are idle in its partition.
     pub(super) fn of(ledger: &Ledger, group: &Group) -> Option<Self> {
         let app = &ledger.apps()[group.app];
-        (app.gpu_contest != GpuContest::Lost).then_some(())?;
         let total = Some(ledger.pool_of(app.queue).total[GPU]).filter(|it| *it > 0)?;
         let work = gpu_work(ledger, app, &ledger.amounts_of(&group.id.demand), group.id.master)?;
         // What is held for the group itself has been lifted by now.

@@ -7,6 +7,7 @@
 mod gpus;
 mod idle_room;
 pub(crate) mod named;
+mod newcomers;
 mod shares;
 mod stuck;
 pub(crate) mod users;
@@ -17,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ryarn_common::{Band, ContainerId, Time};
+use ryarn_common::{Band, ContainerId, Time, format_duration};
 use ryarn_config::Policy;
 
 use stuck::{STUCK_AFTER, is_stuck};
@@ -216,10 +217,11 @@ impl Planner {
         // An offer may be declined, so only another user's excess is ever stopped for one.
         let is_ask = !group.id.is_for_offers();
         let preempts = is_ask && ledger.config().preemption.value;
-        let share = preempts.then(|| self.right_to_share(ledger, group)).flatten();
-        let user = self.right_of_user(ledger, group);
+        let may_contest = ledger.truce_until(group.app).is_none_or(|it| self.has_come(ledger, it));
+        let share = (preempts && may_contest).then(|| self.right_to_share(ledger, group)).flatten();
+        let user = may_contest.then(|| self.right_of_user(ledger, group)).flatten();
         let guests = preempts && self.right_to_guests_room(ledger, group);
-        let gpus = preempts.then(|| self.right_to_gpus(ledger, group)).flatten();
+        let gpus = (preempts && may_contest).then(|| self.right_to_gpus(ledger, group)).flatten();
         let overdue = ledger.has_restarts()
             && is_newcomer(ledger, &ledger.apps()[group.app])
             && self.has_come(ledger, waits_since + NEWCOMER_TIMEOUT);
@@ -246,7 +248,8 @@ impl Planner {
         };
         let has_own_right =
             rights.deadlock || guests || rights.backfill.is_some() || rights.gpus.is_some();
-        let is_plain = id.demand.rules.is_none() && !id.master && !has_own_right && !overdue;
+        let is_plain =
+            id.demand.rules.is_none() && !id.master && !has_own_right && !overdue && may_contest;
         let first = rights.user.as_ref().map(|it| (it.is_first, it.is_newcomer));
         let case = is_plain.then(|| (id.demand.clone(), id.band, app.queue, app.member, first));
         let hopeless = case.as_ref().is_some_and(|case| self.review.hopeless.contains(case));
@@ -468,8 +471,9 @@ fn mark_victim(ledger: &mut Ledger, taker: AppKey, victim: &Victim) {
     let is_rival = own.queue == loser.queue && own.member != loser.member;
     match victim.ground {
         Ground::Deadlock => ledger.mark_yielded(victim.container),
-        Ground::Gpus => ledger.mark_gpus_won(taker),
-        Ground::Share | Ground::User => ledger.mark_reclaimed(victim.container),
+        Ground::Gpus | Ground::Share | Ground::User => {
+            ledger.mark_contest(taker, ledger.containers()[victim.container].app);
+        }
         _ => {}
     }
     if matches!(victim.ground, Ground::User | Ground::Gpus) && is_rival {
@@ -538,5 +542,13 @@ fn notice(
         Ground::Deadlock => "masters left no room for its tasks".into(),
         Ground::Band | Ground::Passed => format!("{} outranks {}", group.id.band, container.band),
     };
-    (container.id, format!("preempted for {}: {cause}", taker.id))
+    let mut reason = format!("preempted for {}: {cause}", taker.id);
+    if let Some(left) = newcomers::shortened_grace(ledger, taker, group.id.master, container) {
+        reason += &format!(
+            "; {} runs no task, so its grace may end after {} (setting the queue's `max_grace` keeps graces whole)",
+            taker.user,
+            format_duration(Duration::from_secs_f64(left.as_secs_f64().round()))
+        );
+    }
+    (container.id, reason)
 }

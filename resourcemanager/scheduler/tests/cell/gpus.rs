@@ -1,9 +1,12 @@
 //! Parts of GPUs on real devices, and CPU work that gives way to GPU work.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ryarn_common::protocol::{Allocation, Loss};
-use ryarn_common::{ApplicationId, Ask, Resources};
+use ryarn_common::{ApplicationId, Ask, ContainerId, Resources};
 use ryarn_scheduler::cell::Availability;
 
+use crate::properties::for_seeds;
 use crate::world::*;
 
 fn gpu_node(cores: u64, gpus: u64) -> Resources {
@@ -232,4 +235,47 @@ fn a_users_last_task_leaves_idle_gpus_once_another_node_has_room_for_it() {
     assert_eq!((world.come_to_rest(), world.count(training)), (1, 2));
     world.ask(cpu, whole_node);
     assert_eq!(world.hosts(cpu), ["n3"]);
+}
+
+/// Users come one by one with endless tasks. Only a user's last task may then keep a waiting task from idle GPUs.
+#[test]
+fn with_no_setting_cpu_work_strands_no_gpu() {
+    for_seeds(60, |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut world = World::of("", rng.usize(..2), size(64.0, 8));
+        let hosts = [(); 2].map(|()| world.add_node(gpu_node(8, 2), |_| {}).id);
+        let mut jobs = BTreeMap::new();
+        for _ in 0..5 {
+            let gpus = [0, 0, 1, 2][rng.usize(..4)];
+            let task = size(rng.u8(1..16).into(), rng.u64(1..5)).with("gpu", gpus);
+            let user = ["ann@", "bob@", "eve@"][rng.usize(..3)];
+            jobs.insert(world.run(user, tasks(9999, task.clone())), (user, task));
+            for _ in 0..20 {
+                world.come_to_rest();
+                world.wait(30.0);
+            }
+            let user_of = |it: &ContainerId| jobs[&it.application()].0;
+            let tasks_of = |user| {
+                world.running.iter().filter(move |(id, it)| !it.master && user_of(id) == user)
+            };
+            for (host, (id, (user, task))) in
+                hosts.iter().flat_map(|it| jobs.iter().map(move |job| (it, job)))
+            {
+                let (mut room, mut losers) = (gpu_node(8, 2), BTreeSet::new());
+                for (container, it) in world.running.iter().filter(|(_, it)| it.node == *host) {
+                    let owner = user_of(container);
+                    let goes = |it: &Running| it.node == *host && it.resources.get("gpu") == 0;
+                    let is_last = !it.master
+                        && owner != *user
+                        && tasks_of(owner).all(|(_, it)| goes(it))
+                        && losers.insert(owner);
+                    if it.master || !goes(it) || is_last {
+                        room -= &it.resources;
+                    }
+                }
+                let is_stranded = task.get("gpu") > 0 && task.fits_in(&room);
+                assert!(!is_stranded, "{id} could run on {host}:\n{}", world.story());
+            }
+        }
+    });
 }

@@ -1,6 +1,7 @@
 //! Seeded random clusters, workloads and disturbances, and what must hold through all of them.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -428,10 +429,9 @@ impl Run {
 
 pub(crate) fn for_seeds(count: u64, test: impl Fn(u64)) {
     let count = std::env::var("RYARN_TEST_SEEDS").map_or(count, |text| text.parse().unwrap());
-    for seed in 0..count {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(seed)));
-        assert!(outcome.is_ok(), "seed {seed} failed");
-    }
+    let fails = |seed: &u64| catch_unwind(AssertUnwindSafe(|| test(*seed))).is_err();
+    let failed: Vec<_> = (0..count).filter(fails).take(8).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
 #[test]
@@ -601,28 +601,34 @@ fn preemption_comes_to_rest_whatever_the_sizes() {
     for_seeds(40, |seed| drop(contend(seed, false)));
 }
 
-/// Users and queues with endless CPU and GPU tasks of any size, of which one ends now and then.
 #[test]
 fn neither_gpus_nor_recent_use_keep_preemption_going() {
-    for_seeds(40, |seed| {
-        let mut rng = Rng::with_seed(seed);
-        let queues = pick(&mut rng, &["", "[queues.root.a]\n[queues.root.default]"]);
-        let toml =
-            "[scheduler]\nfair_to_users = true\nmin_runtime = '0s'\nusage_half_life = '1m'\n";
-        let mut world = World::of(&(toml.to_owned() + queues), rng.usize(..3), size(64.0, 8));
-        (0..2).for_each(|_| drop(world.add_node(size(64.0, 8).with("gpu", 2), |_| {})));
-        let mut jobs = Vec::new();
-        for _ in 0..5 {
-            let gpus = pick(&mut rng, &[0, 0, 0, 10, 400, 1000, 2000]);
-            let task = size(rng.u8(1..16).into(), rng.u64(1..5)).with_milli_gpus(gpus);
-            let queue = if queues.is_empty() { "" } else { pick(&mut rng, &["a", "default"]) };
-            let place = format!("{}@{queue}", pick(&mut rng, &["ann", "bob", "eve"]));
-            jobs.push(world.run(&place, tasks(9999, task)));
-            for _ in 0..4 {
-                world.come_to_rest();
-                world.wait(rng.u8(..60).into());
-                world.finish(pick(&mut rng, &jobs), 1);
-            }
+    for_seeds(40, contend_for_gpus);
+}
+
+#[test]
+fn two_queues_and_their_users_do_not_preempt_each_other_in_a_circle() {
+    [466, 4921].into_iter().for_each(contend_for_gpus);
+}
+
+/// Users and queues with endless CPU and GPU tasks of any size, of which one ends now and then.
+fn contend_for_gpus(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let queues = pick(&mut rng, &["", "[queues.root.a]\n[queues.root.default]"]);
+    let toml = "[scheduler]\nfair_to_users = true\nmin_runtime = '0s'\nusage_half_life = '1m'\n";
+    let mut world = World::of(&(toml.to_owned() + queues), rng.usize(..3), size(64.0, 8));
+    (0..2).for_each(|_| drop(world.add_node(size(64.0, 8).with("gpu", 2), |_| {})));
+    let mut jobs = Vec::new();
+    for _ in 0..5 {
+        let gpus = pick(&mut rng, &[0, 0, 0, 10, 400, 1000, 2000]);
+        let task = size(rng.u8(1..16).into(), rng.u64(1..5)).with_milli_gpus(gpus);
+        let queue = if queues.is_empty() { "" } else { pick(&mut rng, &["a", "default"]) };
+        let place = format!("{}@{queue}", pick(&mut rng, &["ann", "bob", "eve"]));
+        jobs.push(world.run(&place, tasks(9999, task)));
+        for _ in 0..4 {
+            world.come_to_rest();
+            world.wait(rng.u8(..60).into());
+            world.finish(pick(&mut rng, &jobs), 1);
         }
-    });
+    }
 }

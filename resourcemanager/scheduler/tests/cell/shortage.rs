@@ -1,7 +1,7 @@
 //! Which nodes pools must add so that waiting work can run.
 
-use ryarn_common::Resources;
 use ryarn_common::protocol::NodeInfo;
+use ryarn_common::{Ask, Resources};
 use ryarn_scheduler::cell::{Prospect, Supply};
 
 use crate::world::*;
@@ -145,4 +145,19 @@ fn the_nodes_that_are_named_let_all_work_run_and_are_the_fewest() {
         world.wait(60.0);
         assert!(jobs.iter().all(|(id, count)| world.count(*id) == *count), "seed {seed}");
     }
+}
+
+#[test]
+fn tasks_that_a_master_places_itself_get_their_machines_at_once() {
+    let mut world = with_pools("", &[size(4.0, 4), size(32.0, 32)]);
+    let id = world.subscriber("", size(0.5, 1));
+    assert_eq!((world.offers_of(id).len(), needed(&mut world, 2)), (1, vec![1, 0]));
+    let unplaced = [(1, 40, 1.0), (2, 1, 30.0), (3, 1, 33.0)];
+    let asks = unplaced.map(|(key, count, memory)| Ask::new(key, size(memory, 1), count));
+    let refused = world.cell.set_unplaced(id, asks.into());
+    assert_eq!((refused.len(), refused[0].0), (1, 3));
+    says(&refused[0].1, &["could ever hold"]);
+    assert_eq!(needed(&mut world, 2), [0, 3]);
+    world.cell.set_unplaced(id, vec![tasks(1, size(0.5, 1))]);
+    assert_eq!(needed(&mut world, 2), [0, 0], "the room that is on offer will do");
 }

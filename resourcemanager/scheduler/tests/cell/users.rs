@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ryarn_common::{AppSpec, ApplicationId, Ask, Resources};
-use ryarn_scheduler::cell::Availability;
+use ryarn_scheduler::cell::{Availability, Decision};
 
 use crate::properties::for_seeds;
 use crate::world::*;
@@ -344,4 +344,50 @@ fn preemption_between_users_comes_to_rest_whatever_they_ask_for() {
         site.pass(100);
         site.is_at_rest();
     });
+}
+
+/// How long a newcomer waits behind tasks that have a grace of 5 minutes and use all of it, and their notices.
+fn wait_behind_long_graces(toml: &str, hog: &str, task: Resources) -> (u32, Vec<String>) {
+    let mut world = World::of(toml, 1, size(8.25, 8));
+    world.run(hog, graced(tasks(8, task), 300));
+    let (user, spec) = job("bob@", &tasks(1, plain()));
+    let (id, _) = world.admit(caller(&user), &spec).unwrap();
+    let (mut has_asked, mut notices) = (false, Vec::new());
+    let waited = (1..=60).find(|_| {
+        let start = world.log.len();
+        world.settle();
+        if world.has_master(id) && !std::mem::replace(&mut has_asked, true) {
+            world.ask(id, tasks(1, plain()));
+        }
+        world.wait(1.0);
+        for decision in world.log.split_off(start) {
+            match decision {
+                Decision::Preempt { reason, .. } => notices.push(reason),
+                Decision::Kill { container } if world.running.contains_key(&container) => {
+                    world.release(container);
+                }
+                _ => {}
+            }
+        }
+        world.settle();
+        world.count(id) == 1
+    });
+    assert!(world.running.len() >= 9, "more were killed than were in the way");
+    (waited.unwrap_or(u32::MAX), notices)
+}
+
+#[test]
+fn no_grace_keeps_a_newcomer_waiting_unless_the_operator_has_promised_it() {
+    let (waited, notices) = wait_behind_long_graces("", "hog@", plain());
+    assert_eq!((waited, notices.len()), (29, 2));
+    says(&notices[0], &["bob runs no task, so its grace may end after 21s", "`max_grace`"]);
+    says(&notices[1], &["its grace may end after 5s"]);
+
+    let (waited, notices) = wait_behind_long_graces("", "hog@", size(0.5, 1));
+    assert_eq!((waited, notices.len()), (28, 1));
+    says(&notices[0], &["its grace may end after 27s"]);
+
+    let promise = "[queues.root.default]\nmax_grace = '5m'";
+    let (waited, notices) = wait_behind_long_graces(promise, "hog@", plain());
+    assert!(waited == u32::MAX && !notices[0].contains("grace"), "{notices:?}");
 }

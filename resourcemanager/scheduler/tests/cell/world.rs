@@ -287,6 +287,7 @@ impl World {
                     assert_eq!(self.running.insert(container, running), None);
                 }
                 Decision::Tenant { .. } | Decision::Lapse { .. } => {}
+                Decision::Kill { container } => assert!(self.victims.contains_key(&container)),
                 Decision::Offer { application, offer } => {
                     assert_eq!(self.offers.insert(offer.id, (application, *offer)), None);
                 }
@@ -344,9 +345,20 @@ impl World {
             self.victims_exit().len()
         };
         let counts: Vec<_> = (0..50).map(step).take_while(|count| *count > 0).collect();
-        let last = &self.log[self.log.len().saturating_sub(12)..];
-        assert!(counts.len() < 50, "preemption does not come to rest: {last:#?}");
+        assert!(counts.len() < 50, "preemption does not come to rest:\n{}", self.story());
         counts.into_iter().sum()
+    }
+
+    /// What runs, and the last grants and preemptions.
+    pub(crate) fn story(&self) -> String {
+        let runs = |(id, it): (_, &Running)| format!("{id} has {} on {}\n", it.resources, it.node);
+        let tell = |decision: &Decision| match decision {
+            Decision::Grant { container, node, .. } => format!("{container} starts on {node}\n"),
+            Decision::Preempt { container, reason } => format!("{container} is {reason}\n"),
+            other => format!("{other:?}\n"),
+        };
+        let last = &self.log[self.log.len().saturating_sub(16)..];
+        self.running.iter().map(runs).chain(last.iter().map(tell)).collect()
     }
 
     /// Ends an application's oldest tasks, one at a time.

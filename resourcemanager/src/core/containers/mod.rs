@@ -10,6 +10,7 @@ mod tests;
 mod usage;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 pub(crate) use resizes::{Holding, Resizing};
 use ryarn_common::protocol::{Allocation, StopRequest};
@@ -298,6 +299,15 @@ impl Containers {
     /// Has the node end a container with this exit. The first stop decides.
     pub(crate) fn stop(&mut self, cx: &mut Context, nodes: &Nodes, id: ContainerId, exit: Exit) {
         self.send_stop(cx, nodes, id, exit, false);
+    }
+
+    /// Ends the grace of a container that is being stopped.
+    pub(crate) fn kill(&mut self, cx: &mut Context, nodes: &Nodes, id: ContainerId) {
+        let stop = self.live.get_mut(&id).and_then(|it| it.stop.as_mut());
+        if stop.is_some_and(|it| it.grace.replace(Duration::ZERO).is_none()) {
+            tracing::info!(container = %id, "ending its grace for a user who runs no task");
+            self.repeat_stop(cx, nodes, id);
+        }
     }
 
     /// Takes a grant back, unless its node has started it.

@@ -40,6 +40,7 @@ impl Core {
                     self.on_grant(key, Allocation { inside, grace, time_limit, ..place });
                 }
                 Decision::Preempt { container, reason } => self.preempt(container, reason),
+                Decision::Kill { container } => self.containers.kill(cx, &self.nodes, container),
                 Decision::Offer { application, offer } => {
                     masters.notify(cx, application, |notice| notice.offers.push(*offer))
                 }

@@ -149,6 +149,9 @@ impl Core {
             if let Some(ask) = update.subscription {
                 self.masters.on_subscription(&mut self.cx, &mut self.cell, id, ask);
             }
+            if let Some(unplaced) = update.unplaced {
+                self.masters.on_unplaced(&mut self.cx, &mut self.cell, id, unplaced.asks);
+            }
             if update.revive {
                 self.cell.revive(id);
             }

@@ -3,7 +3,7 @@
 //! Invariant: an ask's count is absolute, and the grants that are still on their way are taken off
 //! it, so repeating an ask changes nothing.
 
-use ryarn_common::protocol::{AskRefusal, Granted};
+use ryarn_common::protocol::{AskRefusal, Granted, MAX_UNPLACED};
 use ryarn_common::token::Secret;
 use ryarn_common::{ApplicationId, Ask, ContainerReport, Time};
 use ryarn_scheduler::cell::Cell;
@@ -64,6 +64,22 @@ impl Masters {
         let (key, invalid) = (ask.key, empty_if_invalid(&mut ask, check_placed_ask));
         let refused = cell.subscribe(id, ask).err();
         self.refuse_ask(cx, id, key, invalid.or(refused.map(|it| it.to_string())));
+    }
+
+    pub(crate) fn on_unplaced(
+        &self,
+        cx: &mut Context,
+        cell: &mut Cell,
+        id: ApplicationId,
+        mut asks: Vec<Ask>,
+    ) {
+        asks.truncate(MAX_UNPLACED);
+        for ask in &mut asks {
+            self.refuse_ask(cx, id, ask.key, empty_if_invalid(ask, check_placed_ask));
+        }
+        for (key, refusal) in cell.set_unplaced(id, asks) {
+            self.refuse_ask(cx, id, key, Some(refusal.to_string()));
+        }
     }
 
     fn refuse_ask(&self, cx: &mut Context, id: ApplicationId, key: u64, cause: Option<String>) {

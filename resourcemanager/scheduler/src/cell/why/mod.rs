@@ -78,6 +78,9 @@ impl<'a> Case<'a> {
         let (ledger, needs) = (self.ledger, &self.needs);
         if ledger.nodes().open == 0 {
             let cluster = match ledger.nodes().len() as u64 {
+                0 if ledger.prospects().any(|(_, count)| count > 0) => {
+                    "the cluster has no nodes until a pool starts one; see `ryarn pool list`".into()
+                }
                 0 => "the cluster has no nodes; start one with `ryarn nodemanager`".into(),
                 count => format!(
                     "no nodes take work: the cluster's {} lost, drained, unhealthy or yet to \

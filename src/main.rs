@@ -53,6 +53,16 @@ struct Cli {
     command: commands::Command,
 }
 
+/// The same with only `run`, since building the other commands' parsers takes longer than a task's start.
+#[derive(Parser)]
+#[command(name = "ryarn", version)]
+struct RunCli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: commands::OnlyRun,
+}
+
 fn main() -> ExitCode {
     // What nodes start is told apart before the parser is built, which would cost each job time.
     let mut args = std::env::args_os().skip(1);
@@ -78,6 +88,10 @@ fn main() -> ExitCode {
         Some(mapreduce::MASTER) => block_on(mapreduce::master()),
         Some(mapreduce::TASK) => block_on(mapreduce::task()),
         Some(mapreduce::CLUSTER) => block_on(commands::mapreduce::lend_cluster()),
+        Some("run") => {
+            let RunCli { global, command: commands::OnlyRun::Run(args) } = RunCli::parse();
+            block_on(commands::Command::Run(args).run(&global, Cli::command))
+        }
         _ => {
             if let Some(it) = ryarn_hadoop::cli::Launch::recognize(std::env::args_os().skip(1)) {
                 return it

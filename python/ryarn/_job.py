@@ -1,5 +1,6 @@
 """One job: waiting for it, and reading what it has produced."""
 
+import math
 import os
 import re
 import tarfile
@@ -17,6 +18,8 @@ from ._errors import Error, JobFailed, TimedOut
 from ._http import Http
 
 Stream = Literal["stdout", "stderr"]
+# In seconds, for one call. A proxy on the way may give up on a longer one.
+_LONGEST_WAIT = 20
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,10 @@ class Job:
         return self._http.json(method, f"jobs/{quote(self.id.strip(), safe='')}{rest}", body)
 
     def status(self) -> Status:
-        job = self._call("GET")
+        return self._status("")
+
+    def _status(self, query: str) -> Status:
+        job = self._call("GET", query)
         counts = (job["tasks"][it] for it in ("count", "running", "succeeded", "failed"))
         return Status(
             job["state"], job["finalStatus"], job["diagnostics"], job["waitsFor"] or None, *counts
@@ -95,12 +101,13 @@ class Job:
 
     def wait(self, timeout: float | None = None, check: bool = True) -> Status:
         """Raises JobFailed, unless the job succeeds or `check` is false, or else TimedOut."""
-        began = time.monotonic()
-        while not (status := self.status()).has_ended:
-            waited = time.monotonic() - began
-            if timeout is not None and waited >= timeout:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            patience = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
+            if (status := self._status(f"?wait={math.ceil(patience * 1000)}ms")).has_ended:
+                break
+            if time.monotonic() >= deadline:
                 raise TimedOut(f"{self.id} has not ended in {timeout} s, and goes on")
-            time.sleep(min(0.01 + waited / 10, 1))
         if check and not status.has_succeeded:
             raise JobFailed(f"{self.id} {status.final_status.lower()}: {status.diagnostics}")
         return status

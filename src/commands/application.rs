@@ -145,13 +145,11 @@ async fn why(client: &Client, id: ApplicationId, global: &Global) -> Result<()> 
         let counts = serde_json::from_str::<ryarn_shell::Counts>(&report.status).ok();
         let counts = counts.filter(|_| report.kind == ryarn_shell::KIND).unwrap_or_default();
         let left = counts.tasks.saturating_sub(counts.running + counts.succeeded + counts.failed);
-        let rest = match left {
-            0 => String::new(),
-            _ => format!(
-                " from the cluster; {left} of its {} tasks are starting, or are held back by --max-parallel",
-                counts.tasks
-            ),
+        let limit = counts.max_parallel.filter(|it| left > 0 && counts.running >= u64::from(*it));
+        let held = |limit| {
+            format!(" from the cluster; --max-parallel {limit} holds back {left} of its tasks")
         };
+        let rest = limit.map(held).unwrap_or_default();
         return print(format!("{id} is {} and waits for nothing{rest}", report.state));
     }
     reasons

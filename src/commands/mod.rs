@@ -43,6 +43,11 @@ use anyhow::Result;
 use crate::Global;
 
 #[derive(clap::Subcommand)]
+pub(crate) enum OnlyRun {
+    Run(Box<run::Args>),
+}
+
+#[derive(clap::Subcommand)]
 pub(crate) enum Command {
     Run(Box<run::Args>),
     Mapreduce(Box<mapreduce::Args>),

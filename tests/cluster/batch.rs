@@ -274,3 +274,18 @@ fn ranks_find_each_other_and_all_get_the_notice_at_once() {
     user.run("run --priority production -- true").ok();
     assert_eq!(job.finish().ok(), "0\n1\n2\n3\n".repeat(4));
 }
+
+#[test]
+fn a_job_that_holds_its_own_tasks_back_says_so_and_can_be_waited_for_over_http() {
+    let user = Sandbox::cluster("");
+    let id = user.detach(&format!("-n 3 --max-parallel 1 -- {}", crate::UNTIL_GO));
+    until("it says why", || {
+        user.run(&format!("application why {id}")).ok().contains("--max-parallel 1 holds back 2 of")
+    });
+    let state =
+        |wait| user.web().get(&format!("/api/v1/jobs/{id}?wait={wait}")).ok()["state"].clone();
+    assert_eq!(state("50ms"), "RUNNING");
+    assert_eq!(user.web().get(&format!("/api/v1/jobs/{id}?wait=6m")).status, 400);
+    user.write("go", "");
+    assert_eq!(state("4m"), "FINISHED");
+}

@@ -60,12 +60,7 @@ impl Site for Downloads {
         token: Option<Secret>,
     ) -> Result<Subject, Refusal> {
         let asked: ApplicationId = parse(uri.path().split('/').nth(2).unwrap_or_default())?;
-        match api.auth().verify_given(token)? {
-            subject @ Subject::Viewer { application, .. } if application == asked => Ok(subject),
-            _ => {
-                Err(Refusal::Unauthenticated(format!("the token is not for the files of {asked}")))
-            }
-        }
+        crate::linked::identify_viewer(api, token, asked, "files")
     }
 
     fn serves_viewers(&self) -> bool {

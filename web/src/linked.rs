@@ -3,6 +3,7 @@
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
+use ryarn_common::ApplicationId;
 use ryarn_common::links::Links;
 use ryarn_common::token::{Secret, Subject, TokenError};
 use ryarn_resourcemanager::api::{Api, Peer, Privacy, Refusal};
@@ -60,4 +61,17 @@ pub(crate) fn refuse(head: &Parts, refusal: Refusal) -> Response {
 pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
     headers.contains_key("sec-fetch-site")
         || headers.get(header::USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"Mozilla/"))
+}
+
+/// Admits only a viewer's token for this application. `what` is what the route serves of it.
+pub(crate) fn identify_viewer(
+    api: &Api,
+    token: Option<Secret>,
+    asked: ApplicationId,
+    what: &str,
+) -> Result<Subject, Refusal> {
+    match api.auth().verify_given(token)? {
+        subject @ Subject::Viewer { application, .. } if application == asked => Ok(subject),
+        _ => Err(Refusal::Unauthenticated(format!("the token is not for the {what} of {asked}"))),
+    }
 }

@@ -28,6 +28,8 @@ pub struct Counts {
     /// The first task that left a file which is no output, and that file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leftover: Option<(u64, String)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<u32>,
 }
 
 impl Counts {
@@ -77,8 +79,10 @@ impl Tally {
         let unreadable =
             |error| Error::Invalid(format!("cannot read the last checkpoint: {error}"));
         let Summary { counts, first_failure } = summary.map_err(unreadable)?.unwrap_or_default();
-        let (counts, is_sparse) =
-            (Counts { tasks: job.size().into(), ..counts }, job.only.len() > 1);
+        let (counts, is_sparse) = (
+            Counts { tasks: job.size().into(), max_parallel: job.max_parallel, ..counts },
+            job.only.len() > 1,
+        );
         Ok(Self { counts, first_failure, is_sparse, is_gang: job.gang, ..Self::default() })
     }
 

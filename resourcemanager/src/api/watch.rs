@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ryarn_common::protocol::AppUpdate;
-use ryarn_common::{ApplicationId, NameQuery, Replica};
+use ryarn_common::{AppReport, ApplicationId, NameQuery, Replica};
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Api, Caller, Refusal};
 use crate::core::Topic;
@@ -59,6 +60,26 @@ impl Api {
                 changed = changes.changed() => changed.map_err(Refusal::stopping)?,
                 () = tokio::time::sleep(refresh) => {}
                 () = watcher.closed() => return Ok(()),
+            }
+        }
+    }
+
+    /// The application's report once it has ended, or else after `patience`.
+    pub async fn await_application(
+        &self,
+        caller: &Caller,
+        id: ApplicationId,
+        patience: Duration,
+    ) -> Result<AppReport, Refusal> {
+        let deadline = Instant::now() + patience;
+        let mut changes = self.engine.subscribe(Topic::Application(id)).await?;
+        loop {
+            let report = self.application(caller, id).await?;
+            if report.state.is_final() || Instant::now() >= deadline {
+                return Ok(report);
+            }
+            if let Ok(changed) = timeout_at(deadline, changes.changed()).await {
+                changed.map_err(Refusal::stopping)?;
             }
         }
     }

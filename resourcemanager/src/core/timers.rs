@@ -1,13 +1,14 @@
 //! Deadlines. They only ever notice that something is overdue: no step of a job waits for one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use ryarn_common::{ApplicationId, ContainerId, NodeId, Time};
 
 use crate::records::ScheduleName;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Timer {
     NodeSilent(NodeId),
     MasterSilent(ApplicationId),
@@ -38,14 +39,15 @@ pub(crate) enum Timer {
 #[derive(Default)]
 pub(crate) struct Timers {
     by_time: BTreeSet<(Time, Timer)>,
-    by_timer: BTreeMap<Timer, Time>,
+    by_timer: FxHashMap<Timer, Time>,
 }
 
 impl Timers {
     /// Replaces the timer's earlier deadline.
     pub(super) fn set(&mut self, timer: Timer, at: Time) {
-        self.cancel(timer.clone());
-        self.by_timer.insert(timer.clone(), at);
+        if let Some(before) = self.by_timer.insert(timer.clone(), at) {
+            self.by_time.remove(&(before, timer.clone()));
+        }
         self.by_time.insert((at, timer));
     }
 

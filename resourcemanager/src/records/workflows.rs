@@ -18,7 +18,7 @@ pub(crate) struct RerunRecord {
 }
 
 /// A schedule, by its owner and its name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ScheduleName {
     pub(crate) user: String,
     pub(crate) name: String,

@@ -4,10 +4,10 @@ mod request;
 mod results;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use request::{JobRequest, RerunRequest};
+use request::{JobRequest, RerunRequest, StatusQuery};
 use ryarn_client::json;
 use ryarn_resourcemanager::api::{Api, Caller, Refusal};
 use ryarn_resourcemanager::web::Site;
@@ -81,8 +81,12 @@ async fn status(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
+    Query(query): Query<StatusQuery>,
 ) -> Answer {
-    let report = api.application(&caller, parse(&id)?).await?;
+    let report = match query.patience()? {
+        Some(patience) => api.await_application(&caller, parse(&id)?, patience).await?,
+        None => api.application(&caller, parse(&id)?).await?,
+    };
     let counts =
         serde_json::from_str::<Counts>(&report.status).ok().filter(|_| report.kind == KIND);
     let Counts { tasks, running, succeeded, failed, .. } = counts.unwrap_or_default();

@@ -16,6 +16,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio_stream::StreamExt;
 
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct JobRequest {
@@ -63,6 +65,22 @@ pub(super) struct JobRequest {
 pub(super) struct RerunRequest {
     pub(super) key: String,
     pub(super) failed: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StatusQuery {
+    wait: Option<String>,
+}
+
+impl StatusQuery {
+    /// How long to wait for the job's end.
+    pub(super) fn patience(&self) -> Result<Option<Duration>, Refusal> {
+        match time("wait", &self.wait)? {
+            Some(it) if it > LONGEST_WAIT => Err(wrong("wait", "it is over 5m; ask again instead")),
+            patience => Ok(patience),
+        }
+    }
 }
 
 #[derive(Deserialize)]

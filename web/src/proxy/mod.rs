@@ -129,12 +129,7 @@ impl Site for ForBrowsers {
         token: Option<Secret>,
     ) -> Result<Subject, Refusal> {
         let asked = Address::read(uri)?.application;
-        match api.auth().verify_given(token)? {
-            subject @ Subject::Viewer { application, .. } if application == asked => Ok(subject),
-            _ => {
-                Err(Refusal::Unauthenticated(format!("the token is not for the pages of {asked}")))
-            }
-        }
+        linked::identify_viewer(api, token, asked, "pages")
     }
 
     fn serves_viewers(&self) -> bool {

@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use anyhow::{Result, ensure};
 
+use super::allocator::large_buffer;
 use crate::records::{Record, Records, prefix};
 
 /// The count, the key's length and the value's, each a `u32`.
@@ -54,7 +55,7 @@ pub(super) struct SortBuffer {
 impl SortBuffer {
     pub(super) fn new(budget: usize) -> Self {
         // Reserved, not touched: only what is used counts against the container.
-        let (arena, entries) = (Vec::with_capacity(budget), Vec::with_capacity(budget / 28));
+        let (arena, entries) = (large_buffer(budget), large_buffer(budget / 28));
         Self { arena, entries, budget, recent: Recent::new() }
     }
 

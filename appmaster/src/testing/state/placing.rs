@@ -1,7 +1,9 @@
 //! Offers and commits on the fake cluster's one node.
 
+use ryarn_common::Ask;
 use ryarn_common::protocol::{
-    CellChanges, Commit, CommitAnswer, Loss, LostClaim, MasterNotice, MasterUpdate, NodeView, Offer,
+    AskRefusal, CellChanges, Commit, CommitAnswer, Loss, LostClaim, MasterNotice, MasterUpdate,
+    NodeView, Offer,
 };
 use ryarn_common::{Resources, Vcores, gib};
 
@@ -38,8 +40,17 @@ impl State {
         }
         placing.version_sent = update.watch_cell.map_or(placing.version_sent, |it| it.then_some(0));
         let cell = self.changes();
-        if cell.is_some() || commits.len() + rescinded.len() > 0 {
-            self.notify(MasterNotice { cell, commits, rescinded, ..Default::default() });
+        let unplaced = update.unplaced.iter().flat_map(|it| &it.asks);
+        let too_large = unplaced.filter(|it| !it.resources.fits_in(&room_of(self.slots)));
+        let refuse = |it: &Ask| {
+            AskRefusal::new(
+                it.key,
+                format!("it needs {}, but no node could ever hold it", it.resources),
+            )
+        };
+        let refusals: Vec<_> = too_large.map(refuse).collect();
+        if cell.is_some() || commits.len() + rescinded.len() + refusals.len() > 0 {
+            self.notify(MasterNotice { cell, commits, rescinded, refusals, ..Default::default() });
         }
     }
 

@@ -179,27 +179,6 @@ fn over_a_limit(ledger: &Ledger, app: AppKey, subject: Subject, demand: &Demand)
     None
 }
 
-/// How many containers of the demand the nodes that pools could still add would hold, and how
-/// many fewer with the master on one of them, if that could be.
-fn on_prospects(ledger: &Ledger, app: AppKey, demand: &Demand) -> (u64, Option<u64>) {
-    let master = &ledger.apps()[app].master_demand;
-    let copies = |node: &Node, room: &Amounts| match ledger.would_suit(app, demand, node) {
-        true => ledger.copies_on_one_node(demand, room),
-        false => 0,
-    };
-    let (mut sum, mut lost_to_master) = (0, None);
-    for (node, count) in ledger.prospects().filter(|it| it.1 > 0) {
-        let alone = copies(&node, &node.capacity);
-        sum += alone * count;
-        if ledger.would_suit(app, master, &node) {
-            let rest = node.capacity.less(&ledger.classes()[master.class].amounts);
-            let lost = alone - copies(&node, &rest);
-            lost_to_master = Some(lost_to_master.map_or(lost, |it: u64| it.min(lost)));
-        }
-    }
-    (sum, lost_to_master)
-}
-
 fn too_large_for_nodes(
     ledger: &Ledger,
     app: AppKey,
@@ -210,7 +189,7 @@ fn too_large_for_nodes(
     let master_class = ledger.apps()[app].master_demand.class;
     let master = &ledger.classes()[master_class];
     let alone = capacity::count(ledger, demand, count, |_, node| node.capacity);
-    let (more, lost_to_master) = on_prospects(ledger, app, demand);
+    let (more, lost_to_master) = capacity::on_prospects(ledger, app, demand);
     let with_master_on_prospect = lost_to_master.map(|lost| alone + more - lost);
     let beside = match subject {
         Subject::Task if master.nodes.len() == 0 => with_master_on_prospect.unwrap_or(alone + more),

@@ -38,6 +38,8 @@ pub(crate) struct Container {
     pub(crate) master: bool,
     pub(crate) gang: bool,
     pub(crate) leaving: bool,
+    /// When it last began to leave.
+    pub(crate) noticed_at: Time,
     /// Whether its node is not open.
     pub(crate) closed: bool,
     pub(crate) tags: Box<[String]>,
@@ -157,6 +159,7 @@ impl Ledger {
                 master,
                 gang: ask.gang,
                 leaving: false,
+                noticed_at: self.now,
                 closed: !self.nodes[*node].is_open(),
                 tags: ask.placement.tags.as_slice().into(),
                 ports: ask.placement.ports.as_slice().into(),
@@ -242,6 +245,7 @@ impl Ledger {
             master: allocation.master,
             gang,
             leaving: false,
+            noticed_at: self.now,
             closed: !self.nodes[node].is_open(),
             tags: allocation.tags.as_slice().into(),
             ports: allocation.ports.as_slice().into(),
@@ -315,6 +319,7 @@ impl Ledger {
     pub(crate) fn set_leaving(&mut self, key: ContainerKey, leaving: bool) {
         let container = &mut self.containers[key];
         if std::mem::replace(&mut container.leaving, leaving) != leaving {
+            container.noticed_at = self.now;
             let Container { app, node, reservation, closed, slot, .. } = *container;
             if !closed {
                 self.charge(app, |usage| usage.leaving.shift(&reservation, leaving));

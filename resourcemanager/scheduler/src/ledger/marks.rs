@@ -22,6 +22,10 @@ impl Ledger {
         *self.groups[group].stuck_since.get_or_insert(self.now)
     }
 
+    pub(crate) fn mark_stuck_since(&mut self, group: GroupKey, since: Option<Time>) {
+        self.groups[group].stuck_since = since;
+    }
+
     /// Notes that no room could be made for the group in this sweep.
     pub(crate) fn mark_swept(&mut self, group: GroupKey, sweep: u64) {
         self.groups[group].swept = Some(sweep);

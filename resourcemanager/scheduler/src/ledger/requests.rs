@@ -41,6 +41,8 @@ pub(crate) enum Name {
     Claim(u64),
     /// A copy of a request in a shared partition, while it is tried there. It is never in view.
     Guest(PartitionKey),
+    /// The first task of a master that has yet to start, while room is made for both. It is never in view.
+    Foreseen,
 }
 
 pub(crate) struct Request {
@@ -84,7 +86,7 @@ impl GroupId {
 
     /// Whether no policy ever sees it.
     pub(crate) fn is_hidden(&self) -> bool {
-        matches!(self.alone, Some(Name::Claim(_) | Name::Guest(_)))
+        matches!(self.alone, Some(Name::Claim(_) | Name::Guest(_) | Name::Foreseen))
     }
 }
 
@@ -225,7 +227,8 @@ impl Ledger {
     pub(super) fn group_id(&mut self, app: AppKey, name: Name, ask: &Ask) -> GroupId {
         let own = self.apps[app].priority.band;
         let has_timer = !self.config.locality_wait.is_zero() && !ask.placement.prefer.is_empty();
-        let is_special = matches!(name, Name::Offers | Name::Claim(_) | Name::Guest(_));
+        let is_special =
+            matches!(name, Name::Offers | Name::Claim(_) | Name::Guest(_) | Name::Foreseen);
         let mut demand = self.demand_in_queue(app, ask);
         if let Name::Guest(partition) = name {
             demand.class = self.class_in(demand.class, partition);

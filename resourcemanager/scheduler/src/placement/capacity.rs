@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::amounts::Amounts;
 use crate::ledger::{Demand, Group, Ledger, LocalityKey, Node, refuses};
-use crate::table::{ClassKey, NodeKey};
+use crate::table::{AppKey, ClassKey, NodeKey};
 
 /// How many containers of `demand` the nodes would hold at once, if each had the room that `room`
 /// says. It stops counting at `enough`.
@@ -123,4 +123,25 @@ pub(crate) fn can_do_without(
             }
         })
     })
+}
+
+/// How many containers of the demand the nodes that pools could still add would hold, and how
+/// many fewer with the master on one of them, if that could be.
+pub(crate) fn on_prospects(ledger: &Ledger, app: AppKey, demand: &Demand) -> (u64, Option<u64>) {
+    let master = &ledger.apps()[app].master_demand;
+    let copies = |node: &Node, room: &Amounts| match ledger.would_suit(app, demand, node) {
+        true => ledger.copies_on_one_node(demand, room),
+        false => 0,
+    };
+    let (mut sum, mut lost_to_master) = (0, None);
+    for (node, count) in ledger.prospects().filter(|it| it.1 > 0) {
+        let alone = copies(&node, &node.capacity);
+        sum += alone * count;
+        if ledger.would_suit(app, master, &node) {
+            let rest = node.capacity.less(&ledger.classes()[master.class].amounts);
+            let lost = alone - copies(&node, &rest);
+            lost_to_master = Some(lost_to_master.map_or(lost, |it: u64| it.min(lost)));
+        }
+    }
+    (sum, lost_to_master)
 }

@@ -130,17 +130,19 @@ impl GpuClaimant {
             && (ledger.config().policy == Policy::Fifo || beneath.all(stays_within))
     }
 
-    /// Whether it may leave the user of `loser` with only `kept`.
+    /// Whether it may leave the user of `loser` with only `kept`. A gang loses more than one member.
     pub(super) fn may_leave(
         &self,
         ledger: &Ledger,
         own: &App,
         loser: &App,
         kept: &Amounts,
+        gang: bool,
     ) -> bool {
         let are_rivals =
             ledger.fair_to_users() && own.queue == loser.queue && own.member != loser.member;
-        let masters = u64::from(ledger.usage_of_user(loser).live_masters);
-        !are_rivals || self.is_newcomer || kept[SLOTS] > masters
+        let usage = ledger.usage_of_user(loser);
+        let is_all = gang && usage.running_tasks() == loser.usage.running_tasks();
+        !are_rivals || self.is_newcomer || !is_all && kept[SLOTS] > u64::from(usage.live_masters)
     }
 }

@@ -18,14 +18,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ryarn_common::{Band, ContainerId, Time, format_duration};
+use ryarn_common::{Ask, Band, ContainerId, Time, format_duration};
 use ryarn_config::Policy;
 
-use stuck::{STUCK_AFTER, is_stuck};
+use stuck::{STUCK_AFTER, is_crowded_out, move_own_master};
 
 use crate::amounts::Amounts;
-use crate::ledger::{App, Count, Demand, Group, Hold, Ledger, LocalityKey};
-use crate::placement::{capacity, in_some_domain};
+use crate::ledger::{App, Count, Demand, Group, Hold, Ledger, LocalityKey, Name};
+use crate::placement::in_some_domain;
 use crate::table::{
     AppKey, ClassKey, ContainerKey, GroupKey, MemberKey, NodeKey, PartitionKey, QueueKey,
     RequestKey,
@@ -85,18 +85,6 @@ struct Review {
     bookings: u64,
     planned: bool,
     work: usize,
-}
-
-/// Whether the masters that run leave too little for a group's tasks, on the nodes or in a queue.
-fn is_crowded_out(ledger: &Ledger, group: &Group) -> bool {
-    let demand = &group.id.demand;
-    let wanted = ledger.amounts_of(demand);
-    let crowded = |queue| {
-        let masters = &ledger.queues()[queue].usage.masters;
-        ledger.maximum(queue).is_some_and(|maximum| !wanted.fits_beside(masters, maximum))
-    };
-    ledger.queues().upwards(ledger.apps()[group.app].queue).any(crowded)
-        || !capacity::fits(ledger, demand, |_, node| capacity::beside_masters(node))
 }
 
 impl Planner {
@@ -222,9 +210,11 @@ impl Planner {
         let user = may_contest.then(|| self.right_of_user(ledger, group)).flatten();
         let guests = preempts && self.right_to_guests_room(ledger, group);
         let gpus = (preempts && may_contest).then(|| self.right_to_gpus(ledger, group)).flatten();
+        let is_new = is_newcomer(ledger, &ledger.apps()[group.app]);
+        let starved_since = share.as_ref().map(|it| it.starved_since.min(waits_since));
         let overdue = ledger.has_restarts()
-            && is_newcomer(ledger, &ledger.apps()[group.app])
-            && self.has_come(ledger, waits_since + NEWCOMER_TIMEOUT);
+            && (starved_since.or(is_new.then_some(waits_since)))
+                .is_some_and(|since| self.has_come(ledger, since + NEWCOMER_TIMEOUT));
         if group.swept == Some(self.sweep)
             || self.review.work >= REVIEW_WORK
             || ledger.holds().len() >= MAX_HOLDS
@@ -246,8 +236,13 @@ impl Planner {
             deadlock: preempts && stuck && !id.master && is_crowded_out(ledger, group),
             ..Rights::default()
         };
-        let has_own_right =
-            rights.deadlock || guests || rights.backfill.is_some() || rights.gpus.is_some();
+        // Only with a hold can a newcomer end the grace of what is being stopped for another cause.
+        let awaits_leavers = preempts && stuck && is_new && !around.leaving.is_zero();
+        let has_own_right = rights.deadlock
+            || guests
+            || rights.backfill.is_some()
+            || rights.gpus.is_some()
+            || awaits_leavers;
         let is_plain =
             id.demand.rules.is_none() && !id.master && !has_own_right && !overdue && may_contest;
         let first = rights.user.as_ref().map(|it| (it.is_first, it.is_newcomer));
@@ -265,14 +260,25 @@ impl Planner {
                     ledger.mark_overtaken(taker);
                 }
                 victims.iter().for_each(|victim| mark_victim(ledger, taker, victim));
-                return Some(
-                    victims.iter().map(|it| notice(ledger, key, it.container, it.ground)).collect(),
-                );
+                let mut notices: Notices =
+                    victims.iter().map(|it| notice(ledger, key, it.container, it.ground)).collect();
+                let is_slow = |it: &Victim| {
+                    ledger.grace_of(ledger.containers()[it.container].terms) > ledger.grace()
+                };
+                if ledger.groups()[key].id.master && victims.iter().any(is_slow) {
+                    notices
+                        .extend(self.plan_for_first_task(ledger, rng, key).into_iter().flatten());
+                }
+                return Some(notices);
             }
             self.review.hopeless.extend(case);
         }
-        let outcome =
-            rights.deadlock.then(|| move_own_master(ledger, key)).flatten().or_else(|| {
+        let outcome = rights
+            .deadlock
+            .then(|| move_own_master(ledger, key))
+            .flatten()
+            .map(|it| vec![it])
+            .or_else(|| {
                 (stuck && held_at.is_none())
                     .then(|| self.wait_for_room(ledger, rng, request))
                     .flatten()
@@ -282,6 +288,25 @@ impl Planner {
             self.outdated.get_or_insert(false);
         }
         outcome
+    }
+
+    /// Gives notice to what is in the way of the first task that a master has announced, so that those graces
+    /// run beside the ones that the master waits for, and not after them. The room is not held.
+    fn plan_for_first_task(
+        &mut self,
+        ledger: &mut Ledger,
+        rng: &mut Rng,
+        master: GroupKey,
+    ) -> Option<Notices> {
+        let Group { app, stuck_since, .. } = ledger.groups()[master];
+        let mut ask = ledger.apps()[app].need_asks.first()?.clone();
+        ask.count = if ask.gang { ask.count } else { 1 };
+        ledger.set_request(app, Name::Foreseen, ask);
+        let request = ledger.find_request(app, Name::Foreseen)?;
+        ledger.mark_stuck_since(ledger.requests()[request].group, stuck_since);
+        let notices = self.plan(ledger, rng, request, false, None);
+        ledger.set_request(app, Name::Foreseen, Ask::default());
+        notices
     }
 
     /// The queues from which a group could take room back now, if there are any.
@@ -308,11 +333,10 @@ impl Planner {
         if !entitlements.is_starved(ledger, leaf, &wanted) {
             return None;
         }
-        let taker = entitlements.taker(ledger, leaf, &wanted);
         let starved = self.starved.entry((queue.config.path.clone(), queue.partition));
         let (since, seen) = starved.or_insert((ledger.now(), self.sweep));
         *seen = self.sweep;
-        let deadline = *since + wait;
+        let (deadline, taker) = (*since + wait, entitlements.taker(ledger, leaf, &wanted, *since));
         (self.has_come(ledger, deadline) && taker.has_donors()).then_some(taker)
     }
 
@@ -446,7 +470,7 @@ impl Draft<'_> {
     }
 
     /// Puts the plan off while one of its victims is spared. Any other victim would lose more work,
-    /// so only an overdue newcomer turns to one. If there is none, each user gets past once.
+    /// so only an overdue newcomer or starved queue turns to one. If there is none, each user gets past once.
     fn await_spared(&mut self, ledger: &Ledger) -> Result<(), Option<NodeKey>> {
         let group = ledger.group_of(self.request);
         let may_spare = |it: &&Victim| {
@@ -481,33 +505,6 @@ fn mark_victim(ledger: &mut Ledger, taker: AppKey, victim: &Victim) {
     }
     ledger.mark_preempted(victim.container);
     ledger.mark_taken_by(victim.container, taker);
-}
-
-/// Stops a master that sits on the only room for its own tasks, so that it is placed again.
-fn move_own_master(ledger: &mut Ledger, key: GroupKey) -> Option<Notices> {
-    let group = &ledger.groups()[key];
-    let (app, demand) = (&ledger.apps()[group.app], &group.id.demand);
-    let (key, master) = app.master.map(|key| (key, &ledger.containers()[key]))?;
-    let fits_beside = |host: NodeKey, size: &Amounts| {
-        capacity::fits(ledger, demand, |key, node| match key == host {
-            true => capacity::when_empty(node).less(size),
-            false => capacity::when_empty(node),
-        })
-    };
-    let better =
-        |host: &NodeKey| ledger.nodes()[*host].is_open() && fits_beside(*host, &master.limit);
-    if master.leaving
-        || master.band.is_prod()
-        || !is_stuck(ledger, app)
-        || !fits_beside(master.node, &Amounts::ZERO)
-        || fits_beside(master.node, &master.limit)
-    {
-        return None;
-    }
-    ledger.classes()[app.master_demand.class].nodes.iter().find(better)?;
-    let id = master.id;
-    ledger.set_leaving(key, true);
-    Some(vec![(id, "it is moved to another node, because its own tasks need its room".into())])
 }
 
 fn notice(

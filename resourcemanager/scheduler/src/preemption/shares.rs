@@ -3,6 +3,8 @@
 //! Invariant: a preemption between queues leaves the taker within its entitlement, or no further
 //! above it than the loser still is. So the loser can never take the room back.
 
+use ryarn_common::Time;
+
 use crate::amounts::{Amounts, COLUMNS, DEVICE, GPU, SLOTS};
 use crate::ledger::{Ledger, yields_for_past_use};
 use crate::table::{Key, QueueKey};
@@ -20,6 +22,7 @@ pub(crate) struct Taker {
     /// The loads that it and each queue above it would then have.
     loads: Vec<(QueueKey, f64)>,
     wanted: Amounts,
+    pub(super) starved_since: Time,
     /// By index, the leaves that have something to give it.
     donors: Vec<bool>,
 }
@@ -161,10 +164,16 @@ impl Entitlements {
         loads.map(|at| has[at] as f64 / entitled[at] as f64).fold(0.0, f64::max)
     }
 
-    pub(super) fn taker(&self, ledger: &Ledger, leaf: QueueKey, wanted: &Amounts) -> Taker {
+    pub(super) fn taker(
+        &self,
+        ledger: &Ledger,
+        leaf: QueueKey,
+        wanted: &Amounts,
+        starved_since: Time,
+    ) -> Taker {
         let load = |key| self.load(key, &(ledger.queues()[key].usage.standing() + *wanted), wanted);
         let loads = ledger.queues().upwards(leaf).map(|key| (key, load(key))).collect();
-        let mut taker = Taker { loads, wanted: *wanted, donors: Vec::new() };
+        let mut taker = Taker { loads, wanted: *wanted, starved_since, donors: Vec::new() };
         // Who cannot give even the smallest container can give none.
         let smallest = Amounts::from_fn(|_| 1);
         let donors = ledger.queues().iter().map(|(key, queue)| {

@@ -10,8 +10,8 @@ use crate::amounts::{Amounts, GPU};
 use crate::ledger::{App, Container, Group, Hold, Ledger, yields_for_past_use};
 use crate::table::{MemberKey, QueueKey};
 
-/// How long a newcomer waits for another user's spared tasks, or for the room that stands idle for a
-/// large request of theirs.
+/// How long a newcomer or a starved queue waits for others' spared tasks, and a newcomer for the room
+/// that stands idle for their large request.
 pub(super) const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long nothing more is stopped for a subscriber that made no use of the last such offer.
 pub(super) const AFTER_UNUSED_OFFER: Duration = Duration::from_secs(30);

@@ -40,7 +40,7 @@ pub(super) struct Rights {
     pub(super) share: Option<Taker>,
     /// That of users in its own queue who hold more.
     pub(super) user: Option<Claimant>,
-    /// Whether it is a newcomer that has waited for as long as one must.
+    /// Whether it is a newcomer, or in a starved queue, and has waited for as long as one must.
     pub(super) overdue: bool,
     /// That of the masters of younger applications that are stuck too.
     pub(super) deadlock: bool,
@@ -274,7 +274,7 @@ impl Search<'_> {
             let container = &ledger.containers()[victim.container];
             let for_gpus = |it: &GpuClaimant| {
                 self.clears_for_gpus(container.app, container.band, container.node)
-                    && it.may_leave(ledger, own, loser, &has.less(room))
+                    && it.may_leave(ledger, own, loser, &has.less(room), gang)
                     || self.places_for(container) > chosen.len() as u64
             };
             let for_user = |it: &Claimant| it.may_take(ledger, loser, &has, room, gang);

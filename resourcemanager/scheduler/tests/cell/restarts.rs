@@ -67,3 +67,15 @@ fn a_spared_gang_keeps_out_only_the_users_who_have_preempted_it() {
     let waits = ["bob@", "bob@", "bob@", "eve@", "ivy@", "eve@"].map(&mut visit);
     assert_eq!(waits, [2, 2, 30, 11, 11, 240]);
 }
+
+#[test]
+fn a_queue_waits_only_briefly_for_its_guarantee_while_other_tasks_could_go() {
+    let mut world = World::of("[queues.root.bulk]\n[queues.root.other]", 3, size(16.0, 4));
+    let host = world.run("bulk", tasks(12, size(1.0, 1)));
+    let waits = [(); 20].map(|()| visit(&mut world, "other", host));
+    assert!(waits.iter().all(|it| *it <= 11), "{waits:?}");
+    let large = world.run("other", tasks(6, size(1.0, 1)));
+    world.wait(11.0);
+    world.victims_exit();
+    assert_eq!(world.count(large), 6);
+}

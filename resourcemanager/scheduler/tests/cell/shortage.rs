@@ -161,3 +161,23 @@ fn tasks_that_a_master_places_itself_get_their_machines_at_once() {
     world.cell.set_unplaced(id, vec![tasks(1, size(0.5, 1))]);
     assert_eq!(needed(&mut world, 2), [0, 0], "the room that is on offer will do");
 }
+
+#[test]
+fn a_master_leaves_a_pools_machine_that_its_gang_needs() {
+    let mut world = World::of("", 1, size(1.0, 1));
+    let blocker = world.run("", tasks(1, size(0.75, 1)));
+    let machine =
+        world.add_node(size(4.0, 2), |it| _ = it.labels.insert("pool".into(), "0".into()));
+    world.cell.set_prospects(vec![Prospect { node: machine, count: 3 }]);
+    let id = world.run("", gang(4, size(4.0, 1)));
+    world.wait(5.0);
+    assert!(world.victims.is_empty(), "it has nowhere to go yet");
+    world.end(blocker);
+    world.wait(2.0);
+    says(world.victims.values().next().unwrap(), &["its own tasks need its room"]);
+    world.victims_exit();
+    world.cell.clear_asks(id);
+    world.cell.ask_master(id, &[]);
+    world.settle();
+    assert!(world.running.values().map(|it| it.node.host()).eq(["n1"]));
+}

@@ -70,7 +70,12 @@ impl Site {
     fn is_at_rest(&mut self) {
         let before = self.preempted;
         self.pass(40);
-        assert_eq!(self.preempted, before, "preemption does not come to rest");
+        assert_eq!(
+            self.preempted,
+            before,
+            "preemption does not come to rest:\n{}",
+            self.world.story()
+        );
     }
 }
 
@@ -328,7 +333,7 @@ fn a_subscriber_gets_an_offer_but_little_is_stopped_for_one_that_declines() {
 
 #[test]
 fn preemption_between_users_comes_to_rest_whatever_they_ask_for() {
-    for_seeds(30, |seed| {
+    for_seeds(120, |seed| {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut site = Site::new("", rng.usize(1..4), size(16.0, 8).with("gpu", 2));
         for _ in 0..rng.u8(2..10) {
@@ -347,9 +352,14 @@ fn preemption_between_users_comes_to_rest_whatever_they_ask_for() {
 }
 
 /// How long a newcomer waits behind tasks that have a grace of 5 minutes and use all of it, and their notices.
-fn wait_behind_long_graces(toml: &str, hog: &str, task: Resources) -> (u32, Vec<String>) {
+/// With `is_killed`, their job has been killed before it comes.
+fn wait_behind_long_graces(toml: &str, task: Resources, is_killed: bool) -> (u32, Vec<String>) {
     let mut world = World::of(toml, 1, size(8.25, 8));
-    world.run(hog, graced(tasks(8, task), 300));
+    let hog = world.run("hog@", graced(tasks(8, task), 300));
+    for task in world.tasks_of(hog).into_iter().filter(|_| is_killed) {
+        world.cell.mark_leaving(task);
+        world.victims.insert(task, "killed".into());
+    }
     let (user, spec) = job("bob@", &tasks(1, plain()));
     let (id, _) = world.admit(caller(&user), &spec).unwrap();
     let (mut has_asked, mut notices) = (false, Vec::new());
@@ -378,16 +388,32 @@ fn wait_behind_long_graces(toml: &str, hog: &str, task: Resources) -> (u32, Vec<
 
 #[test]
 fn no_grace_keeps_a_newcomer_waiting_unless_the_operator_has_promised_it() {
-    let (waited, notices) = wait_behind_long_graces("", "hog@", plain());
+    let (waited, notices) = wait_behind_long_graces("", plain(), false);
     assert_eq!((waited, notices.len()), (29, 2));
     says(&notices[0], &["bob runs no task, so its grace may end after 21s", "`max_grace`"]);
-    says(&notices[1], &["its grace may end after 5s"]);
+    says(&notices[1], &["its grace may end after 27s"]);
 
-    let (waited, notices) = wait_behind_long_graces("", "hog@", size(0.5, 1));
+    let (waited, notices) = wait_behind_long_graces("", size(0.5, 1), false);
     assert_eq!((waited, notices.len()), (28, 1));
     says(&notices[0], &["its grace may end after 27s"]);
 
+    for (task, waited) in [(plain(), 29), (size(0.5, 1), 28)] {
+        assert_eq!(wait_behind_long_graces("", task, true), (waited, Vec::new()));
+    }
+
     let promise = "[queues.root.default]\nmax_grace = '5m'";
-    let (waited, notices) = wait_behind_long_graces(promise, "hog@", plain());
-    assert!(waited == u32::MAX && !notices[0].contains("grace"), "{notices:?}");
+    let (waited, notices) = wait_behind_long_graces(promise, plain(), false);
+    assert!(
+        waited == u32::MAX && notices.len() == 2 && !notices[0].contains("grace"),
+        "{notices:?}"
+    );
+}
+
+#[test]
+fn the_estimate_of_a_start_counts_the_graces_that_run() {
+    let mut world = World::of("", 1, size(8.0, 1));
+    let first = world.run("", graced(tasks(1, plain()), 300));
+    let second = world.run("", tasks(1, plain()));
+    world.cell.mark_leaving(world.tasks_of(first)[0]);
+    says(world.cell.estimate(second).unwrap().message, &["in about 5m"]);
 }

@@ -9,10 +9,10 @@ mod resizes;
 mod tests;
 mod usage;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 pub(crate) use resizes::{Holding, Resizing};
+use rustc_hash::FxHashMap;
 use ryarn_common::protocol::{Allocation, StopRequest};
 use ryarn_common::token::Secret;
 use ryarn_common::{
@@ -30,7 +30,8 @@ use crate::records::Consumed;
 
 #[derive(Default)]
 pub(crate) struct Containers {
-    live: HashMap<ContainerId, Container>,
+    /// Boxed, so that the table stays small enough for the processor's caches.
+    live: FxHashMap<ContainerId, Box<Container>>,
     stops: StopCounts,
 }
 
@@ -111,7 +112,7 @@ impl std::ops::Index<ContainerId> for Containers {
 
 impl Containers {
     pub(crate) fn get(&self, id: ContainerId) -> Option<&Container> {
-        self.live.get(&id)
+        self.live.get(&id).map(Box::as_ref)
     }
 
     /// The live containers, in no order.
@@ -129,7 +130,7 @@ impl Containers {
 
     /// A node speaks only of its own containers.
     fn container_on(&mut self, node: &NodeId, id: ContainerId) -> Option<&mut Container> {
-        self.live.get_mut(&id).filter(|it| it.report.node == *node)
+        self.live.get_mut(&id).map(Box::as_mut).filter(|it| it.report.node == *node)
     }
 
     /// Adds a container of which only the node and the task are known so far.
@@ -167,7 +168,7 @@ impl Containers {
             Default::default();
         self.live.insert(
             id,
-            Container {
+            Box::new(Container {
                 report,
                 token,
                 is_booked,
@@ -176,7 +177,7 @@ impl Containers {
                 meter,
                 sizing,
                 resizing,
-            },
+            }),
         );
     }
 
@@ -261,7 +262,7 @@ impl Containers {
         mut exit: Exit,
         is_active: bool,
     ) -> Option<Completed> {
-        let Container { report, stop, meter, sizing, .. } = self.live.remove(&id)?;
+        let Container { report, stop, meter, sizing, .. } = *self.live.remove(&id)?;
         // A master whose verdict was refused may exit before its stop has reached its node.
         if let Some(stop) =
             stop.as_ref().filter(|it| report.master && is_active && !it.only_unstarted)

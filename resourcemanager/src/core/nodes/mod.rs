@@ -12,6 +12,7 @@ mod machines;
 mod node;
 mod partitions;
 mod reports;
+mod roster;
 mod silence;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub(crate) use lists::{Addresses, NodeLists, host_name};
 use node::{Link, Node};
+use roster::Roster;
 use ryarn_common::protocol::{NodeCommands, NodeInfo, NodeRegistered, StopRequest};
 use ryarn_common::token::Key;
 use ryarn_common::{ApplicationId, ContainerId, ExitStatus, NodeId};
@@ -36,7 +38,7 @@ const GONE_NODE_RETENTION: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
 pub(crate) struct Nodes {
-    roster: BTreeMap<NodeId, Node>,
+    roster: Roster,
     lists: NodeLists,
     partitions: PartitionsRecord,
     /// How many nodes of the stored roster have neither reported nor expired since the start.
@@ -85,7 +87,7 @@ impl Nodes {
                 cx.set_timer(Timer::NodeSilent(id.clone()), cx.config.node_expiry);
             }
             node.show_to_scheduler(cell);
-            nodes.roster.insert(id, node);
+            *nodes.roster.enter(&id) = node;
         }
         nodes
     }
@@ -95,7 +97,7 @@ impl Nodes {
     }
 
     pub(crate) fn contains(&self, id: &NodeId) -> bool {
-        self.roster.contains_key(id)
+        self.roster.get(id).is_some()
     }
 
     pub(crate) fn is_reachable(&self, id: &NodeId) -> bool {
@@ -181,7 +183,7 @@ impl Nodes {
         let id = &info.id.clone();
         tracing::info!(node = %id, capacity = %info.capacity, isolation = %info.isolation, "registered");
         let chosen = (!self.contains(id)).then(|| self.partition_for_newcomer(id)).flatten();
-        let node = self.roster.entry(id.clone()).or_default();
+        let node = self.roster.enter(id);
         let before = node.record.clone();
         if let Link::Connected(older) = std::mem::replace(&mut node.link, Link::Connected(stream)) {
             cx.out.close.push((older, None));
@@ -232,7 +234,8 @@ impl Nodes {
 
     /// Has every node register again. That gives it the new keys, and it gets no grant until then.
     pub(crate) fn disconnect_all(&mut self, cx: &mut Context, cell: &mut Cell) {
-        for node in self.roster.values_mut() {
+        for id in Vec::from_iter(self.roster.keys().cloned()) {
+            let node = self.node(&id);
             if let Link::Connected(stream) = node.link {
                 cx.out.close.push((stream, None));
                 node.link = Link::Disconnected;

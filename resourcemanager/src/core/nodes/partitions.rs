@@ -109,7 +109,7 @@ impl Nodes {
         let (mut record, names) = self.with_added_and_removed(cell, change)?;
         let assigned = self.assignments(change, &names, &mut record)?;
         let mut changed = BTreeMap::new();
-        for (id, node) in &self.roster {
+        for (id, node) in self.roster.iter() {
             let mut draft = Node { record: node.record.clone(), ..Node::default() };
             change.remove.iter().for_each(|label| draft.drop_label(label));
             assigned.get(id).inspect(|partition| draft.assign(partition, &names));

@@ -125,7 +125,7 @@ impl Pools {
             pools.pools.entry(record.pool.clone()).or_default().settings.stop = stop;
             pools.by_node.extend(record.node.clone().map(|node| (node, name.clone())));
             let mut machine = Machine::new(record, cx.now);
-            if !machine.record.is_launched {
+            if !machine.record.is_launched && machine.record.node.is_none() {
                 // An earlier ResourceManager may still run its start command, or never have.
                 machine.settles_at = cx.now + machine.record.start_timeout + OVERRUN;
                 machine.doubtful_from = Some(cx.now + cx.config.node_expiry);
@@ -253,6 +253,8 @@ impl Pools {
             return Err(cause);
         }
         (machine.record.node, machine.idle_since) = (Some(id.clone()), cx.now);
+        // Whichever ResourceManager ran its start command, that has had its effect.
+        machine.settles_at = cx.now;
         machine.store(cx);
         cx.timers.cancel(Timer::Machine(name.into()));
         (pool.failures, pool.last_failure) = (0, None);

@@ -20,8 +20,6 @@ impl Machine {
             && !self.record.is_stopping
             && self.occupancy.holds.is_none()
             && cx.now.since(self.idle_since) >= pool.settings.idle
-            // Its stop command could not run before then, so it may as well take work.
-            && cx.now >= self.settles_at
     }
 
     /// Whether it could take work at once, and goes unless it is needed.

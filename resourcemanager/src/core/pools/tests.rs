@@ -182,16 +182,17 @@ fn a_machine_that_drains_waits_for_its_logs_and_takes_work_again_if_some_comes()
 }
 
 #[test]
-fn a_machine_that_joins_after_a_failover_takes_work_until_it_can_be_stopped() {
-    let mut story = Story::new();
-    let name = story.review(1).remove(0).machine;
-    story.restart(settings());
-    story.pools.admit(&mut story.cx, &name, &node(1), false, true).unwrap();
-    for _ in 0..5 {
-        story.cx.now = story.cx.now + 100 * SECOND;
-        assert_eq!(story.review(0), []);
-        assert!(!story.cx.stored().machines[0].is_stopping);
+fn a_machine_that_has_joined_need_not_wait_for_an_earlier_start_command() {
+    for restarts_again in [false, true] {
+        let mut story = Story::new();
+        let name = story.review(1).remove(0).machine;
+        story.restart(settings());
+        story.pools.admit(&mut story.cx, &name, &node(1), false, true).unwrap();
+        if restarts_again {
+            story.restart(settings());
+        }
+        let (seconds, stop) = story.next_order(0).unwrap();
+        let idle = settings().into_values().next().unwrap().idle.as_secs();
+        assert!(u64::from(seconds) <= idle + 2 && !stop.starts, "{seconds}");
     }
-    let (seconds, stop) = story.next_order(0).unwrap();
-    assert!((100..110).contains(&seconds) && !stop.starts, "{seconds}");
 }

@@ -92,9 +92,9 @@ impl Run {
         let [memory, vcores] = [&peaks.memory, &peaks.vcores].map(|it| it.peak().unwrap_or(0));
         let peak = show(Reservation::new(Size::from_bytes(memory), Vcores::from_millis(vcores)));
         match peaks.memory.runs() {
-            1 => format!("1 earlier {unit} used up to {peak}"),
+            1 => format!("1 earlier {unit} needed up to {peak}"),
             runs => {
-                format!("{runs} earlier {unit}s are known, and the recent ones used up to {peak}")
+                format!("{runs} earlier {unit}s are known, and the recent ones needed up to {peak}")
             }
         }
     }

@@ -112,7 +112,9 @@ impl<'a> Forecast<'a> {
         for (key, node) in nodes {
             sites.insert(key, Site { taken: node.reserved + node.held, devices: node.devices() });
             for it in node.residents.iter().map(|it| &ledger.containers()[it.container]) {
-                let end = if it.leaving { Some(ledger.now()) } else { it.deadline() };
+                let grace_ends = it.noticed_at + it.terms.grace.unwrap_or_default();
+                let end =
+                    if it.leaving { Some(grace_ends.max(ledger.now())) } else { it.deadline() };
                 let stay = Stay { node: key, app: it.app, size: it.reservation, slot: it.slot };
                 ends.extend(end.map(|end| Reverse((end, stay))));
             }

@@ -114,7 +114,7 @@ class Bench:
     def many_tasks(self) -> Iterator[Result]:
         xargs = ("sh", "-c", f"seq 2000 | xargs -P{SLOTS} -n1 {TRUE}")
         pairs = [(self.tasks(2000), seconds(*xargs)) for _ in self.rounds]
-        yield Result.of(f"2,000 tasks, {SLOTS} at a time", pairs, "x xargs", 3)
+        yield Result.of(f"2,000 tasks, {SLOTS} at a time", pairs, "x xargs", 1.2)
         pairs = [(self.tasks(20_000) / 20_000, self.tasks(2000) / 2000) for _ in self.rounds[:3]]
         yield Result.of("a task among 20,000", pairs, "x one among 2,000", 1)
 
@@ -146,9 +146,9 @@ class Bench:
         return held
 
     def run(self) -> Iterator[Result]:
-        yield self.one_job("one empty job, private cluster", 10, 150)
+        yield self.one_job("one empty job, private cluster", 10, 25)
         with self.cluster() as daemons:
-            yield self.one_job("one empty job, running cluster", 30, 30)
+            yield self.one_job("one empty job, running cluster", 30, 10)
             yield from self.memory(daemons)
             yield from self.many_tasks()
 

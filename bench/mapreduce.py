@@ -4,16 +4,13 @@
     cargo build --release --bins --example terasort
     bench/mapreduce.py [--size-mb 1000] [--only terasort]
 
-Every job's output is checked. The word count repeats traces/corpus.txt.gz under
+Every job's output is checked. The word count varies traces/corpus.txt.gz under
 RYARN_TEST_DATA. The exit status is 1 if a ratio misses its target.
 """
 
 import argparse
-import base64
-import gzip
 import hashlib
 import os
-import random
 import shlex
 import shutil
 import statistics
@@ -21,13 +18,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import texts
+from texts import MB
+
 RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
 CORES = len(os.sched_getaffinity(0))
-MB = 1_000_000
 TASK_MIB = 1024
 
 # A mapper and a reducer. With quick ones the race is between the sorts; the textbook's, which write
@@ -105,11 +104,8 @@ def program(name: str) -> str:
 
 
 def word_count(folder: Path, size: int, scripts: str) -> bool:
-    corpus = gzip.decompress(
-        (Path(os.environ["RYARN_TEST_DATA"]) / "traces/corpus.txt.gz").read_bytes()
-    )
-    with (folder / "text").open("wb") as file:
-        file.writelines(corpus for _ in range(-(-size // len(corpus))))
+    corpus = Path(os.environ["RYARN_TEST_DATA"]) / "traces/corpus.txt.gz"
+    texts.write(folder / "text", texts.text(corpus, size))
     for name, text in zip(["map.sh", "reduce.sh"], SCRIPTS[scripts], strict=True):
         (folder / name).write_text(f"#!/bin/sh\nexport LC_ALL=C\n{text}\n")
         (folder / name).chmod(0o755)
@@ -125,21 +121,6 @@ def word_count(folder: Path, size: int, scripts: str) -> bool:
     return verdict("sort's time / ryarn's", times["sort"] / times["ryarn"], 1)
 
 
-def records(size: int) -> Iterator[bytes]:
-    """Lines of 100 bytes, whose ten-byte keys have 60 random bits."""
-    source = random.Random(1)
-    for _ in range(size // MB):
-        text = base64.b64encode(source.randbytes(MB * 3 // 4))
-        lines = bytearray(text)
-        lines[99::100] = b"\n" * (MB // 100)
-        yield bytes(lines)
-
-
-def write_records(folder: Path, size: int) -> None:
-    with (folder / "records").open("wb") as file:
-        file.writelines(records(size))
-
-
 def terasort_commands() -> dict[str, str]:
     sort = f"LC_ALL=C sort -S {CORES * TASK_MIB}M --parallel={CORES}"
     return {
@@ -149,7 +130,7 @@ def terasort_commands() -> dict[str, str]:
 
 
 def terasort(folder: Path, size: int) -> bool:
-    write_records(folder, size)
+    texts.write(folder / "records", texts.records(size))
     print(f"Terasort of {size // MB} MB, in {CORES} x {TASK_MIB} MiB")
     times = race(folder, terasort_commands(), rounds=3)
     return verdict("sort's time / ryarn's", times["sort"] / times["ryarn"], 1)
@@ -157,7 +138,7 @@ def terasort(folder: Path, size: int) -> bool:
 
 def tenfold(folder: Path, size: int) -> bool:
     """A task that passed its limit would be killed, so to finish is to have stayed within it."""
-    write_records(folder, 10 * size)
+    texts.write(folder / "records", texts.records(10 * size))
     print(f"Terasort of {10 * size // MB} MB, in the same containers")
     check = f"test $(cat out/part-* | wc -c) = {10 * size} && cat out/part-* | LC_ALL=C sort -c"
     race(folder, {"ryarn, and checking it": f"{terasort_commands()['ryarn']} && {check}"}, rounds=1)

@@ -15,7 +15,7 @@ from race.works import WORKS, Track
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/compare",
-        description="Races ryarn against Hadoop YARN, Nomad, HyperQueue, containerd and others.",
+        description="Races ryarn against Hadoop YARN, Slurm, Nomad, HyperQueue, containerd and others.",
         epilog="A missed goal is printed as one. The exit status is 1 only if something broke.",
     )
     parser.add_argument("--only", choices=WORKS, action="append", help="may be repeated")

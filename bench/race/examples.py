@@ -4,11 +4,13 @@ import os
 from functools import partial
 from pathlib import Path
 
+import texts
+
 from race.hadoop import QUICK_START, TUNED, Hadoop, Settings, jars
 from race.processes import ENV, Env, Words, installed, timed
 from race.rounds import Measure
 from race.ryarn import Ryarn
-from race.word_count import CheckedJob, write_text
+from race.word_count import CheckedJob
 
 CORES = len(os.sched_getaffinity(0))
 TUNED_JOB: Settings = {
@@ -46,7 +48,7 @@ class Example(CheckedJob):
 
 def word_count(folder: Path, corpus: Path, at_least: int) -> Example:
     folder.mkdir()
-    write_text(folder / "text", corpus, at_least)
+    texts.write(folder / "text", texts.text(corpus, at_least))
     output = folder / "counts"
     return Example(["wordcount", (folder / "text").as_uri(), output.as_uri()], output)
 

@@ -11,6 +11,7 @@ SECONDS = "s"
 MIB = "MiB"
 RATE = "a second"
 EFFICIENCY = "MiB a CPU second"
+CPU_RATE = "a CPU second"
 
 
 @dataclass
@@ -52,7 +53,8 @@ def race(work: str, unit: str, rounds: int, ours: Measure, peers: Sequence[Peer]
 
 def compare(work: str, unit: str, peer: Peer, ours: list[float], theirs: list[float]) -> Row:
     ratios = [
-        a / b if unit in (RATE, EFFICIENCY) else b / a for a, b in zip(ours, theirs, strict=True)
+        a / b if unit in (RATE, EFFICIENCY, CPU_RATE) else b / a
+        for a, b in zip(ours, theirs, strict=True)
     ]
     ratio = statistics.median(ratios)
     met = None if peer.goal is None else ratio >= peer.goal

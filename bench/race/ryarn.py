@@ -12,7 +12,22 @@ from typing import Any
 
 from jobs import children
 
-from race.processes import ENV, NODE_MIB, RELEASE, SLOTS, TRUE, Env, Words, daemon, http, run, timed
+from race.processes import (
+    ENV,
+    NODE_MIB,
+    PROGRAMS,
+    RELEASE,
+    SLOTS,
+    TRUE,
+    Env,
+    Words,
+    ask,
+    daemon,
+    http,
+    run,
+    timed,
+)
+from race.rounds import Measure
 
 BINARY = RELEASE / "ryarn"
 
@@ -26,6 +41,14 @@ class Ryarn:
 
     def empty_tasks(self, count: int, *flags: str) -> float:
         return timed([BINARY, "run", "-n", str(count), *flags, "--", TRUE], self.env)
+
+    @contextmanager
+    def running_client(self, folder: Path) -> Iterator[Measure]:
+        env = {**self.env, "PYTHONPATH": str(Path(__file__).parents[2] / "python")}
+        with daemon(
+            [sys.executable, PROGRAMS / "empty_jobs.py"], folder / "client.log", env
+        ) as client:
+            yield lambda: ask(client, 1)
 
     def streaming(self, job: Words) -> float:
         return timed([BINARY, "mapreduce", *job], self.env)
@@ -59,14 +82,3 @@ def cluster(folder: Path) -> Iterator[Ryarn]:
 def scheduling_rate(nodes: int, seconds: int) -> float:
     load = ["simulate", "load", "--nodes", str(nodes), "--seconds", str(seconds)]
     return float(Ryarn(ENV).ask(*load)["containersPerSecond"])
-
-
-def serve_stand_ins(folder: Path, nodes: int, seconds: int) -> dict[str, float]:
-    """Starts a ResourceManager of its own, and gives what `bench/stand-ins` measured of it."""
-    state = Path(tempfile.mkdtemp(dir=folder))
-    env = {**ENV, "RYARN_HOME": str(state)}
-    with daemon([BINARY, "resourcemanager", "--state-dir", state], state / "log", env) as manager:
-        assert manager.stdout
-        env["RYARN_RM"] = manager.stdout.readline().split()[-1]
-        env["RYARN_TOKEN"] = (state / "admin-token").read_text().strip()
-        return dict(json.loads(run([RELEASE / "stand-ins", str(nodes), str(seconds)], env)))

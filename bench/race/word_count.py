@@ -1,6 +1,5 @@
 """The textbook's Streaming word count, the same for every runner."""
 
-import gzip
 import hashlib
 import os
 import shutil
@@ -8,19 +7,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import texts
 from mapreduce import SCRIPTS
 
 from race.processes import Words
 from race.rounds import Measure
-
-
-def write_text(path: Path, corpus: Path, at_least: int) -> None:
-    text = corpus.read_bytes()
-    text = gzip.decompress(text) if corpus.suffix == ".gz" else text
-    if not text:
-        sys.exit(f"{corpus} is empty; name a few megabytes of text with --corpus")
-    with path.open("wb") as file:
-        file.writelines(text for _ in range(-(-at_least // len(text))))
 
 
 class CheckedJob:
@@ -48,7 +39,7 @@ class CheckedJob:
 
 class WordCount(CheckedJob):
     def __init__(self, folder: Path, corpus: Path, at_least: int, reducers: int) -> None:
-        write_text(folder / "text", corpus, at_least)
+        texts.write(folder / "text", texts.text(corpus, at_least))
         mapper, reducer = folder / "map.sh", folder / "reduce.sh"
         for script, body in zip([mapper, reducer], SCRIPTS["awk"], strict=True):
             script.write_text(f"#!/bin/sh\nexport LC_ALL=C\n{body}\n")

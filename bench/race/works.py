@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from race import examples, hadoop, images, nomad, ryarn, shuffle
+from race import examples, hadoop, images, nomad, ryarn, shuffle, slurm, sorts, stand_ins
 from race.hadoop import DEFAULT, TUNED, Hadoop, Profile
 from race.processes import (
     ENV,
@@ -25,13 +25,22 @@ from race.processes import (
     run,
     timed,
 )
-from race.rounds import EFFICIENCY, MIB, RATE, SECONDS, Measure, Peer, Row, race, typical
+from race.rounds import CPU_RATE, EFFICIENCY, MIB, RATE, SECONDS, Measure, Peer, Row, race, typical
 from race.word_count import WordCount
 
 CORES = len(os.sched_getaffinity(0))
 IDLE_SECONDS = 10
 # A heartbeat is due each second.
 STEADY_SECONDS = 1.5
+# For the tuned Hadoop, on a gigabyte.
+LARGE_STREAMING_JOB = {
+    "mapreduce.input.fileinputformat.split.minsize": 128 << 20,
+    "mapreduce.map.java.opts": "-Xmx800m -XX:+UseSerialGC",
+    "mapreduce.reduce.java.opts": f"-Xmx800m {hadoop.QUICK_START}",
+    "mapreduce.job.running.map.limit": CORES,
+    "mapreduce.job.reduce.slowstart.completedmaps": 1,
+    "mapreduce.map.speculative": "false",
+}
 
 
 @dataclass
@@ -77,22 +86,41 @@ def one_job(track: Track) -> list[Row]:
     with (
         track.clusters() as (ours, default, tuned),
         nomad.cluster(track.folder) as on_nomad,
-        track.hyperqueue(1) as on_hyperqueue,
+        slurm.cluster(track.folder) as on_slurm,
     ):
         peers = [
             Peer(DEFAULT.name, warm(partial(default.empty_job, master)), 100),
             Peer(TUNED.name, warm(partial(tuned.empty_job, master))),
             Peer("Nomad", typical(3, warm(on_nomad)), 30),
-            Peer("HyperQueue", typical(11, warm(on_hyperqueue))),
+            Peer("Slurm", typical(5, warm(on_slurm.empty_job)), 1),
         ]
         on_ryarn = typical(11, warm(partial(ours.empty_tasks, 1)))
         return race("one empty job", SECONDS, track.rounds, on_ryarn, peers)
 
 
+def client_job(track: Track) -> list[Row]:
+    with (
+        ryarn.cluster(track.folder) as ours,
+        ours.running_client(track.folder) as on_ryarn,
+        track.hyperqueue(1) as on_hyperqueue,
+    ):
+        work = "one empty job from a running client"
+        peer = Peer("HyperQueue", typical(11, warm(on_hyperqueue)), 1)
+        return race(work, SECONDS, track.rounds, typical(11, warm(on_ryarn)), [peer])
+
+
 def many_tasks(track: Track) -> list[Row]:
-    with ryarn.cluster(track.folder) as ours, track.hyperqueue(2000) as on_hyperqueue:
+    with (
+        ryarn.cluster(track.folder) as ours,
+        track.hyperqueue(2000) as on_hyperqueue,
+        slurm.cluster(track.folder) as on_slurm,
+    ):
         xargs = partial(timed, ["sh", "-c", f"seq 2000 | xargs -P{SLOTS} -n1 {TRUE}"])
-        peers = [Peer("xargs", xargs, 0.5), Peer("HyperQueue", warm(on_hyperqueue), 1.5)]
+        peers = [
+            Peer("xargs", xargs, 0.83),
+            Peer("HyperQueue", warm(on_hyperqueue), 1.5),
+            Peer("Slurm", partial(on_slurm.empty_tasks, 2000), 1),
+        ]
         on_ryarn = warm(partial(ours.empty_tasks, 2000))
         return race("2,000 empty tasks", SECONDS, track.rounds, on_ryarn, peers)
 
@@ -134,14 +162,15 @@ def scheduling(track: Track) -> list[Row]:
     nodes, seconds = 10_000, 5
     with hadoop.capacity_scheduler(track.folder, nodes, seconds) as theirs:
         ours, peer = partial(ryarn.scheduling_rate, nodes, seconds), "Hadoop's CapacityScheduler"
-        return race("grants at 10,000 nodes", RATE, track.rounds, ours, [Peer(peer, theirs, 20)])
+        return race("grants at 10,000 nodes", RATE, track.rounds, ours, [Peer(peer, theirs, 25)])
 
 
-def stand_ins(track: Track) -> list[Row]:
+def grant_delay(track: Track) -> list[Row]:
     silences = []
 
     def p99(nodes: int) -> float:
-        measured = ryarn.serve_stand_ins(track.folder, nodes, seconds=10)
+        with stand_ins.cluster(track.folder, nodes, masters=1) as loaded:
+            measured = loaded.ask("wait 10")
         print(f"{nodes} stand-ins: {measured}", file=sys.stderr)
         silences.append(measured["longestSilence"])
         return measured["p99"]
@@ -153,6 +182,25 @@ def stand_ins(track: Track) -> list[Row]:
     [row] = race(work, SECONDS, track.rounds, partial(p99, 5000), [peer])
     row.met = row.met and max(silences) <= STEADY_SECONDS
     return [row]
+
+
+def real_load(track: Track) -> list[Row]:
+    nodes, seconds = 10_000, 5
+
+    def rate() -> float:
+        with stand_ins.cluster(track.folder, nodes, masters=100) as loaded:
+            # The first grants also introduce each master to each node.
+            loaded.ask(f"churn {2 * seconds}")
+            return loaded.containers_per_cpu_second(2 * seconds)
+
+    def restart() -> float:
+        with stand_ins.cluster(track.folder, nodes, masters=100) as loaded:
+            return loaded.restart()
+
+    bare = Peer("ryarn's bare scheduler", partial(ryarn.scheduling_rate, nodes, seconds), 0.33)
+    rows = race("containers on a real RM, 10,000 nodes", CPU_RATE, track.slow_rounds, rate, [bare])
+    beats = Peer("ten heartbeats", lambda: 10 * stand_ins.HEARTBEAT, 1)
+    return rows + race("that RM's restart", SECONDS, track.slow_rounds, restart, [beats])
 
 
 def corpus(track: Track) -> list[Row]:
@@ -174,18 +222,28 @@ def corpus(track: Track) -> list[Row]:
 
 def gigabyte(track: Track) -> list[Row]:
     count = WordCount(track.folder, track.corpus, at_least=10**9, reducers=CORES)
-    settings = {
-        "mapreduce.input.fileinputformat.split.minsize": 128 << 20,
-        "mapreduce.map.java.opts": "-Xmx800m -XX:+UseSerialGC",
-        "mapreduce.reduce.java.opts": f"-Xmx800m {hadoop.QUICK_START}",
-        "mapreduce.job.running.map.limit": CORES,
-        "mapreduce.job.reduce.slowstart.completedmaps": 1,
-        "mapreduce.map.speculative": "false",
-    }
     with hadoop.cluster(track.folder, TUNED) as tuned, ryarn.cluster(track.folder) as ours:
-        peer = Peer(TUNED.name, count.by(partial(tuned.streaming, settings=settings)), 3)
+        peer = Peer(TUNED.name, count.by(partial(tuned.streaming, settings=LARGE_STREAMING_JOB)), 3)
         on_ryarn = count.by(ours.streaming)
         return race("word count of 1 GB", SECONDS, track.slow_rounds, on_ryarn, [peer])
+
+
+def race_gnu_job(track: Track, work: str, gnu: str, job: sorts.GnuJob) -> list[Row]:
+    with hadoop.cluster(track.folder, TUNED) as tuned, ryarn.cluster(track.folder) as ours:
+        on_hadoop = job.by(partial(tuned.streaming, settings=LARGE_STREAMING_JOB))
+        peers = [Peer(gnu, job.on_gnu, 4), Peer(TUNED.name, on_hadoop, 10)]
+        return race(work, SECONDS, track.slow_rounds, job.by(ours.streaming), peers)
+
+
+def sort(track: Track) -> list[Row]:
+    return race_gnu_job(
+        track, "Streaming sort of 1 GB", "GNU sort", sorts.sort(track.folder, 10**9)
+    )
+
+
+def join(track: Track) -> list[Row]:
+    job = sorts.join(track.folder, 10**9)
+    return race_gnu_job(track, "Streaming join of 1 GB", "GNU sort and join", job)
 
 
 def race_large_example(track: Track, work: str, job: examples.Example) -> list[Row]:
@@ -283,18 +341,22 @@ def memory(track: Track) -> list[Row]:
                 time.sleep(IDLE_SECONDS)
             return proportional_mib(cluster.daemons)
 
-    peers = [Peer(it.name, partial(of_hadoop, it), 20) for it in (DEFAULT, TUNED)]
+    peers = [Peer(it.name, partial(of_hadoop, it), 25) for it in (DEFAULT, TUNED)]
     return race("idle memory", MIB, track.slow_rounds, of_ryarn, peers)
 
 
 WORKS: dict[str, Callable[[Track], list[Row]]] = {
     "job": one_job,
+    "client": client_job,
     "tasks": many_tasks,
     "images": image_jobs,
     "scheduling": scheduling,
-    "stand-ins": stand_ins,
+    "stand-ins": grant_delay,
+    "real-load": real_load,
     "corpus": corpus,
     "gigabyte": gigabyte,
+    "sort": sort,
+    "join": join,
     "small-java": small_java,
     "large-java": large_java,
     "terasort": terasort,

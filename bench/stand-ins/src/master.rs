@@ -1,94 +1,89 @@
-//! An unmanaged master, straight on AMRM.
+//! A master that keeps its number of containers. Like the SDK's, it saves a checkpoint for its
+//! exits once a second, and registers again after a restart.
 
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use ryarn_client::Client;
-use ryarn_common::protocol::{MasterNotice, MasterUpdate, Register};
-use ryarn_common::token::Secret;
-use ryarn_common::{AppSpec, Ask, Resources};
-use ryarn_net::transport::{self, MAX_STATE_BYTES};
-use ryarn_proto::v1::am_rm_client::AmRmClient;
-use ryarn_proto::{Wire, decode, v1};
-use tokio::sync::mpsc;
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
+use anyhow::{Result, ensure};
+use ryarn_common::protocol::{Checkpoint, Held, MasterNotice};
+use ryarn_common::{Ask, ContainerId, NodeId, Resources};
+use ryarn_net::transport;
 
 use crate::node::Nodes;
+use crate::stream::{Application, Stream};
+
+/// What all masters have heard of.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) granted: AtomicU64,
+    pub(crate) ended: AtomicU64,
+}
 
 pub(crate) struct Master {
-    updates: mpsc::Sender<MasterUpdate>,
-    notices: Streaming<v1::MasterNotice>,
-    grants_seen: u64,
+    nodes: Arc<Nodes>,
+    tally: Arc<Tally>,
+    count: u32,
+    size: Resources,
+    held: HashMap<ContainerId, NodeId>,
+    /// The last exit, if no checkpoint covers it.
+    uncovered: Option<u64>,
 }
 
 impl Master {
-    pub(crate) async fn register(client: &Client, address: &str) -> Result<Self> {
-        let mut spec = AppSpec::new("stand-in", Default::default(), Resources::default());
-        spec.unmanaged = true;
-        let token = Secret::new(client.master_token(client.submit(spec).await?).await?);
-        let (updates, outgoing) = mpsc::channel::<MasterUpdate>(4);
-        let register = Some(Register::default());
-        updates.send(MasterUpdate { register, ..MasterUpdate::default() }).await?;
-        let outgoing = ReceiverStream::new(outgoing).map(Wire::to_wire);
-        let mut rm = AmRmClient::new(transport::channel(address, &token)?)
-            .max_decoding_message_size(MAX_STATE_BYTES);
-        let notices = rm.attend(transport::authorized(outgoing, &token)).await?.into_inner();
-        let mut master = Self { updates, notices, grants_seen: 0 };
-        master.next().await?;
-        Ok(master)
+    pub(crate) fn new(nodes: Arc<Nodes>, tally: Arc<Tally>, count: u32, size: Resources) -> Self {
+        Self { nodes, tally, count, size, held: HashMap::new(), uncovered: None }
     }
 
-    /// Starts this many containers and keeps them. Returns only if that fails.
-    pub(crate) async fn fill(mut self, nodes: Nodes, count: u32, size: Resources) -> Result<()> {
-        self.send(|it| it.asks.push(Ask::new(0, size, count))).await?;
+    /// Returns only if something goes wrong.
+    pub(crate) async fn run(mut self, application: Application) -> Result<()> {
         let mut heartbeats = tokio::time::interval(Duration::from_secs(1));
         loop {
-            let notice = tokio::select! {
-                notice = self.next() => notice?,
-                _ = heartbeats.tick() => {
-                    self.send(|_| ()).await?;
-                    continue;
-                }
+            let held = |(container, node): (&ContainerId, &NodeId)| Held {
+                container: *container,
+                node: node.clone(),
+                ..Held::default()
             };
-            if let Some(it) = notice.exits.first() {
-                bail!("{} has ended: {}", it.container, it.exit.diagnostics);
-            }
-            for grant in notice.grants {
-                nodes.start(grant).await?;
+            let (mut stream, first) =
+                application.register(self.held.iter().map(held).collect()).await?;
+            self.uncovered = None;
+            self.on_notice(&stream, first)?;
+            loop {
+                tokio::select! {
+                    notice = stream.next() => match notice {
+                        Ok(notice) => self.on_notice(&stream, notice)?,
+                        Err(status) if transport::is_transient(&status) => break,
+                        Err(status) => return Err(status.into()),
+                    },
+                    _ = heartbeats.tick() => stream.send(|it| it.checkpoint = self.checkpoint()),
+                }
             }
         }
     }
 
-    /// Asks for one container, and gives it back through its node.
-    pub(crate) async fn time_one_grant(&mut self, size: Resources) -> Result<Duration> {
-        let asked = Instant::now();
-        self.send(|it| it.asks.push(Ask::new(0, size, 1))).await?;
-        let grant = loop {
-            if let Some(grant) = self.next().await?.grants.pop() {
-                break grant;
-            }
-        };
-        let waited = asked.elapsed();
-        self.send(|it| it.releases.push(grant.container)).await?;
-        while self.next().await?.exits.is_empty() {}
-        Ok(waited)
+    fn checkpoint(&mut self) -> Option<Checkpoint> {
+        let exits_covered = self.uncovered.take()?;
+        Some(Checkpoint { serial: exits_covered, data: exits_covered.to_string(), exits_covered })
     }
 
-    async fn send(&mut self, fill: impl FnOnce(&mut MasterUpdate)) -> Result<()> {
-        let mut update = MasterUpdate { grants_seen: self.grants_seen, ..MasterUpdate::default() };
-        fill(&mut update);
-        Ok(self.updates.send(update).await?)
-    }
-
-    async fn next(&mut self) -> Result<MasterNotice> {
-        let notice = self.notices.message().await?.context("a master's stream was closed")?;
-        let notice: MasterNotice = decode(notice)?;
-        if let Some(refusal) = notice.refusals.first() {
-            bail!("an ask was refused: {}", refusal.message);
+    fn on_notice(&mut self, stream: &Stream, notice: MasterNotice) -> Result<()> {
+        let must_ask = notice.registered.is_some() || !notice.exits.is_empty();
+        for grant in notice.grants {
+            self.held.insert(grant.container, grant.node.clone());
+            self.tally.granted.fetch_add(1, Relaxed);
+            self.nodes.start(grant);
         }
-        self.grants_seen = notice.grants.last().map_or(self.grants_seen, |it| it.sequence);
-        Ok(notice)
+        for it in notice.exits {
+            ensure!(it.exit.is_success(), "{} has ended: {}", it.container, it.exit.diagnostics);
+            self.tally.ended.fetch_add(self.held.remove(&it.container).is_some().into(), Relaxed);
+            self.uncovered = Some(it.sequence);
+        }
+        if must_ask {
+            let lacking = self.count - self.held.len() as u32;
+            stream.send(|it| it.asks.push(Ask::new(0, self.size.clone(), lacking)));
+        }
+        Ok(())
     }
 }

@@ -175,7 +175,7 @@ fn an_automatic_limit_is_learnt_grows_in_place_and_else_by_reruns_up_to_its_ceil
     has_decided(
         &user,
         &id,
-        &["gets 128 MiB", "1 earlier run used", "task 0 went from 128 MiB", "in place"],
+        &["gets 128 MiB", "1 earlier run needed", "task 0 went from 128 MiB", "in place"],
     );
 
     // The node is full until the first run has ended, and the job allows no retry.

@@ -34,6 +34,8 @@ pub(super) struct Process {
     pub(super) exit: Option<Exit>,
     /// The first stop decides the exit.
     stop: Option<Exit>,
+    /// Whether a ResourceManager has had it killed as one that is not on its books.
+    pub(super) is_stray: bool,
 }
 
 struct Daemon {
@@ -257,6 +259,7 @@ impl World {
                 Effect::Launch(kept) => self.launch(at, kept),
                 Effect::Stop(id, exit, grace) => {
                     let Some(process) = self.machines[at].keeper.get_mut(&id) else { continue };
+                    process.is_stray |= exit.diagnostics.contains("had been written off");
                     process.stop.get_or_insert(exit);
                     if self.masters.contains_key(&id) && self.chance(50) {
                         self.after(moment / 2, Event::Master(id, MasterEvent::Terminated));
@@ -281,7 +284,9 @@ impl World {
         let (id, is_master) = (kept.allocation().container, kept.allocation().master);
         say!(self, "node{at} launches {id}, {:?}", kept.task());
         let (usage, lifetime) = self.behaviour(kept.allocation());
-        self.machines[at].keeper.insert(id, Process { kept, usage, exit: None, stop: None });
+        self.machines[at]
+            .keeper
+            .insert(id, Process { kept, usage, exit: None, stop: None, is_stray: false });
         self.check_launch(at, id);
         self.tell_node(at, 1, OwnEvent::Started(id));
         lifetime.into_iter().for_each(|it| self.after(it, Event::ProcessEnds(at, id)));

@@ -343,6 +343,13 @@ mod tests {
     }
 
     #[test]
+    fn a_machine_may_be_stopped_while_a_stray_dies_there() {
+        for seed in [50_032_313, 50_047_513, 50_055_601] {
+            run(seed, None).unwrap();
+        }
+    }
+
+    #[test]
     fn an_id_can_be_used_again_after_the_store_has_failed_its_submission() {
         for seed in [5_000_595, 5_000_600, 5_000_891] {
             run(seed, None).unwrap();

@@ -143,11 +143,12 @@ impl World {
     }
 
     /// A machine is stopped under its work only if its node has been written off since it had any.
+    /// A stray that is slow to die is nobody's work.
     fn check_stop(&mut self, name: &str) {
         let Some(at) = self.cloud.rented.get(name).and_then(|it| it.at) else { return };
         let (machine, mut launches) = (&self.machines[at], self.oracle.launched.values());
         let is_doubted = launches.any(|(on, when)| *on == at && *when <= machine.doubted_at);
-        let work = machine.running().next().filter(|_| !is_doubted);
+        let work = machine.running().find(|it| !it.is_stray).filter(|_| !is_doubted);
         let work = work.map(|it| it.kept.allocation().container.to_string());
         let volume = self.oracle.volumes.iter().find(|it| it.starts_with(&format!("{at}.")));
         if let Some(lost) = work.or(volume.map(|it| format!("the volume {it}"))) {

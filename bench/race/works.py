@@ -36,7 +36,9 @@ STEADY_SECONDS = 1.5
 LARGE_STREAMING_JOB = {
     "mapreduce.input.fileinputformat.split.minsize": 128 << 20,
     "mapreduce.map.java.opts": "-Xmx800m -XX:+UseSerialGC",
-    "mapreduce.reduce.java.opts": f"-Xmx800m {hadoop.QUICK_START}",
+    "mapreduce.reduce.java.opts": "-Xmx800m -XX:+UseSerialGC",
+    # With the default of 0.7, the fetched map outputs do not fit in the old generation.
+    "mapreduce.reduce.shuffle.input.buffer.percent": 0.4,
     "mapreduce.job.running.map.limit": CORES,
     "mapreduce.job.reduce.slowstart.completedmaps": 1,
     "mapreduce.map.speculative": "false",

@@ -291,6 +291,8 @@ impl Core {
             self.actions.push(Action::Prepare(sandbox.clone(), needs));
             (State::Preparing(Box::new(spec)), Urgency::Soon)
         };
+        // If its grant has been written off, nothing else would make the ResourceManager finish it here.
+        self.unannounced.extend((!self.is_open(id.application())).then_some(id.application()));
         self.admit(sandbox, state);
         self.report(id, urgency);
         Ok(())

@@ -343,10 +343,15 @@ mod tests {
     }
 
     #[test]
-    fn a_machine_may_be_stopped_while_a_stray_dies_there() {
-        for seed in [50_032_313, 50_047_513, 50_055_601] {
+    fn a_machine_may_be_stopped_under_containers_that_are_written_off() {
+        for seed in [50_032_313, 50_047_513, 50_055_601, 50_149_209] {
             run(seed, None).unwrap();
         }
+    }
+
+    #[test]
+    fn a_late_start_on_a_returning_node_leaves_nothing_behind() {
+        run(50_356_130, None).unwrap();
     }
 
     #[test]

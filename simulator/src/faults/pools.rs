@@ -147,7 +147,9 @@ impl World {
     fn check_stop(&mut self, name: &str) {
         let Some(at) = self.cloud.rented.get(name).and_then(|it| it.at) else { return };
         let (machine, mut launches) = (&self.machines[at], self.oracle.launched.values());
-        let is_doubted = launches.any(|(on, when)| *on == at && *when <= machine.doubted_at);
+        let is_lost = self.leader().is_some_and(|(_, term)| term.absent.contains(&at));
+        let is_doubted =
+            is_lost || launches.any(|(on, when)| *on == at && *when <= machine.doubted_at);
         let work = machine.running().find(|it| !it.is_stray).filter(|_| !is_doubted);
         let work = work.map(|it| it.kept.allocation().container.to_string());
         let volume = self.oracle.volumes.iter().find(|it| it.starts_with(&format!("{at}.")));

@@ -169,12 +169,15 @@ impl Browser {
         move || drop(self.post("window", json!({ "handle": first })))
     }
 
-    /// Waits for the download whose name ends so.
+    /// Waits for the download whose name ends so, which must not be empty.
     #[track_caller]
     pub(crate) fn saved(&self, ending: &str) -> PathBuf {
         eventually(&format!("…{ending} is saved"), || {
             let files = std::fs::read_dir(self.home.path().join("saved")).ok()?;
-            files.map(|it| it.unwrap().path()).find(|it| it.to_str().unwrap().ends_with(ending))
+            let is_named = |it: &PathBuf| it.to_str().unwrap().ends_with(ending);
+            // Chromium makes an empty file of that name, and then moves the whole one over it.
+            let is_whole = |it: &PathBuf| it.metadata().is_ok_and(|it| it.len() > 0);
+            files.map(|it| it.unwrap().path()).find(is_named).filter(is_whole)
         })
     }
 

@@ -1,7 +1,6 @@
 //! Reading a log: all of it, as it grows, in colour, and after its node has gone.
 
 use nix::sys::signal::Signal;
-use serde_json::json;
 
 use super::Busy;
 use crate::browser::{Browser, ENTER};
@@ -88,8 +87,6 @@ fn a_log_whose_start_is_rotated_away_says_so_and_is_read_from_the_log_store() {
     browser.await_text(".findings", "10 lines found in what is kept of the file");
     browser.click("Download");
     let saved = std::fs::read_to_string(browser.saved("-stdout.log")).unwrap();
-    assert_eq!(
-        json!([saved.starts_with("[ryarn: "), saved.ends_with("\n200000\n")]),
-        json!([true, true])
-    );
+    assert!(saved.starts_with("[ryarn: "), "{saved:.200}");
+    assert_eq!(saved.lines().last(), Some("200000"));
 }

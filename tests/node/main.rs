@@ -44,4 +44,5 @@ mod rig;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
+mod swap;
 mod upgrade;

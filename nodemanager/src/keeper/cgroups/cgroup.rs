@@ -227,16 +227,30 @@ impl Cgroup {
 
     /// Whether it can be renamed, and is as good as new but for `residue` of memory.
     pub(crate) fn can_pass_on(&self, residue: Size) -> bool {
-        let charged = || read_number(self.memory.join("memory.usage_in_bytes"));
         !self.is_v2
-            && charged().is_some_and(|it| it <= residue.bytes())
+            && self.counter_with_swap("usage_in_bytes").is_some_and(|it| it <= residue.bytes())
             && !self.hit_process_limit()
     }
 
     /// Zero on version 2 before Linux 5.19.
     pub(crate) fn peak_memory(&self) -> Size {
-        let file = if self.is_v2 { "memory.peak" } else { "memory.max_usage_in_bytes" };
-        Size::from_bytes(read_number(self.memory.join(file)).unwrap_or(0))
+        let bytes = match self.is_v2 {
+            true => read_number(self.memory.join("memory.peak")),
+            false => self.counter_with_swap("max_usage_in_bytes"),
+        };
+        Size::from_bytes(bytes.unwrap_or(0))
+    }
+
+    /// Only on version 1.
+    pub(super) fn reset_peak(&self) -> io::Result<()> {
+        let reset = |file| write(&self.memory.join(file), "0");
+        reset("memory.memsw.max_usage_in_bytes").or_else(|_| reset("memory.max_usage_in_bytes"))
+    }
+
+    /// One of version 1's counters. Where the kernel counts swap, the limit is on the sum with that.
+    fn counter_with_swap(&self, name: &str) -> Option<u64> {
+        let read = |prefix| read_number(self.memory.join(format!("{prefix}.{name}")));
+        read("memory.memsw").or_else(|| read("memory"))
     }
 
     /// Without the page cache that the kernel could drop. `locked_files` is how much of that its

@@ -179,9 +179,7 @@ impl Parent {
         let child = self.home_for(limits).child(name);
         let renamed =
             used.folders().zip(child.folders()).try_for_each(|(old, new)| fs::rename(old, new));
-        let reset =
-            renamed.and_then(|()| write(&child.memory.join("memory.max_usage_in_bytes"), "0"));
-        reset.inspect_err(|_| _ = child.remove())?;
+        renamed.and_then(|()| child.reset_peak()).inspect_err(|_| _ = child.remove())?;
         Ok(child)
     }
 

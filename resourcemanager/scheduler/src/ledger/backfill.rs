@@ -61,9 +61,12 @@ impl Ledger {
         serial: u64,
         may_go: impl Fn(&Container) -> bool,
     ) -> Vec<ContainerId> {
+        if self.is_ripe(serial) {
+            return Vec::new();
+        }
         let (mut way, mut needed) = (self.way_of(serial), Vec::new());
         let containers = way.node.residents.iter().map(|it| &self.containers[it.container]);
-        for container in containers.filter(|it| !self.is_ripe(serial) && may_go(it)) {
+        for container in containers.filter(|it| may_go(it)) {
             needed.push(container.id);
             way.note(container, false);
             if way.is_clear() {

@@ -94,12 +94,13 @@ impl Ledger {
     pub(crate) fn unplaced_groups(&mut self) -> Vec<Group> {
         let masters = self.offers.subscribers.iter();
         let asks = masters.flat_map(|(app, it)| it.unplaced.iter().map(|ask| (*app, ask.clone())));
-        let suppose = |(home, ask): (AppKey, Ask), ledger: &mut Self| {
-            let mut group = ledger.supposed_group(home, &ask);
-            group.app = ledger.ensure_branch(home, ledger.partition_for(&group.id.demand));
-            group
-        };
-        Vec::from_iter(asks).into_iter().map(|it| suppose(it, self)).collect()
+        let mut groups = Vec::new();
+        for (home, ask) in Vec::from_iter(asks) {
+            let mut group = self.supposed_group(home, &ask);
+            group.app = self.ensure_branch(home, self.partition_for(&group.id.demand));
+            groups.push(group);
+        }
+        groups
     }
 
     /// Whether nothing of an application has run so far.

@@ -4,10 +4,13 @@
 //! the room is held for that request from the same moment. Plans are made in reviews, which are
 //! spaced by the work that they took, so that they use a small part of the scheduler's time.
 
+mod draft;
 mod gpus;
 mod idle_room;
 pub(crate) mod named;
 mod newcomers;
+mod notices;
+mod rights;
 mod shares;
 mod stuck;
 pub(crate) mod users;
@@ -18,23 +21,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ryarn_common::{Ask, Band, ContainerId, Time, format_duration};
-use ryarn_config::Policy;
-
-use stuck::{STUCK_AFTER, is_crowded_out, move_own_master};
+use ryarn_common::{Ask, Band, ContainerId, Time};
 
 use crate::amounts::Amounts;
-use crate::ledger::{App, Count, Demand, Group, Hold, Ledger, LocalityKey, Name};
-use crate::placement::in_some_domain;
-use crate::table::{
-    AppKey, ClassKey, ContainerKey, GroupKey, MemberKey, NodeKey, PartitionKey, QueueKey,
-    RequestKey,
-};
-use gpus::GpuClaimant;
+use crate::ledger::{Demand, Group, Ledger, Name};
+use crate::table::{ClassKey, GroupKey, MemberKey, PartitionKey, QueueKey, RequestKey};
 use idle_room::IdleRoom;
-use shares::{Entitlements, Taker};
-use users::{AFTER_UNUSED_OFFER, Claimant, NEWCOMER_TIMEOUT, is_newcomer, most_held};
-use victims::{Ground, Rights, Search, Tier, Victim};
+use notices::{mark_victim, notice};
+use shares::Entitlements;
+use stuck::{STUCK_AFTER, is_crowded_out, move_own_master};
+use users::{Claimant, is_newcomer};
+use victims::Victim;
 
 /// The least time between two reviews.
 const REVIEW_GAP: Duration = Duration::from_millis(100);
@@ -202,19 +199,9 @@ impl Planner {
         let waits_since = ledger.mark_waiting(ledger.groups()[key].app);
         let group = &ledger.groups()[key];
         ledger.within_firm_limits(group, group.id.demand.count.into()).ok()?;
-        // An offer may be declined, so only another user's excess is ever stopped for one.
-        let is_ask = !group.id.is_for_offers();
-        let preempts = is_ask && ledger.config().preemption.value;
         let may_contest = ledger.truce_until(group.app).is_none_or(|it| self.has_come(ledger, it));
-        let share = (preempts && may_contest).then(|| self.right_to_share(ledger, group)).flatten();
-        let user = may_contest.then(|| self.right_of_user(ledger, group)).flatten();
-        let guests = preempts && self.right_to_guests_room(ledger, group);
-        let gpus = (preempts && may_contest).then(|| self.right_to_gpus(ledger, group)).flatten();
-        let is_new = is_newcomer(ledger, &ledger.apps()[group.app]);
-        let starved_since = share.as_ref().map(|it| it.starved_since.min(waits_since));
-        let overdue = ledger.has_restarts()
-            && (starved_since.or(is_new.then_some(waits_since)))
-                .is_some_and(|since| self.has_come(ledger, since + NEWCOMER_TIMEOUT));
+        // This also sets the alarms for rights that are yet to come, so it is done in any case.
+        let mut rights = self.rights_of(ledger, group, may_contest, waits_since, held_at);
         if group.swept == Some(self.sweep)
             || self.review.work >= REVIEW_WORK
             || ledger.holds().len() >= MAX_HOLDS
@@ -222,36 +209,24 @@ impl Planner {
             return None;
         }
         let (app, id) = (&ledger.apps()[group.app], &group.id);
-        let best_effort = ledger.queues()[app.queue].usage.best_effort > 0;
-        let around = ledger.queues().usage_around(app.queue);
-        let rights = Rights {
-            band: preempts && (id.band.is_prod() || (id.band > Band::BestEffort && best_effort)),
-            borrowed: is_ask && id.band.is_prod() && around.borrowers > 0,
-            guests,
-            backfill: held_at.filter(|_| preempts && around.backfills > 0),
-            gpus,
-            share,
-            user,
-            overdue,
-            deadlock: preempts && stuck && !id.master && is_crowded_out(ledger, group),
-            ..Rights::default()
-        };
+        let is_ask = !id.is_for_offers();
+        let is_due = stuck && is_ask && ledger.config().preemption.value;
+        rights.deadlock = is_due && !id.master && is_crowded_out(ledger, group);
         // Only with a hold can a newcomer end the grace of what is being stopped for another cause.
-        let awaits_leavers = preempts && stuck && is_new && !around.leaving.is_zero();
-        let has_own_right = rights.deadlock
-            || guests
-            || rights.backfill.is_some()
-            || rights.gpus.is_some()
-            || awaits_leavers;
-        let is_plain =
-            id.demand.rules.is_none() && !id.master && !has_own_right && !overdue && may_contest;
+        let awaits_leavers = is_due
+            && is_newcomer(ledger, app)
+            && !ledger.queues().usage_around(app.queue).leaving.is_zero();
+        let has_own_right = rights.any_of_its_own() || awaits_leavers;
+        let is_plain = id.demand.rules.is_none()
+            && !id.master
+            && !has_own_right
+            && !rights.overdue
+            && may_contest;
         let first = rights.user.as_ref().map(|it| (it.is_first, it.is_newcomer));
         let case = is_plain.then(|| (id.demand.clone(), id.band, app.queue, app.member, first));
         let hopeless = case.as_ref().is_some_and(|case| self.review.hopeless.contains(case));
-        let has_right =
-            rights.band || rights.borrowed || rights.share.is_some() || rights.user.is_some();
         let (taker, tasks) = (group.app, app.usage.tasks);
-        if (has_right || has_own_right) && !hopeless {
+        if (rights.any_of_its_user() || has_own_right) && !hopeless {
             if let Some(victims) = self.hold_room(ledger, rng, request, &rights, None) {
                 if !is_ask {
                     ledger.mark_forced_offer(taker, tasks);
@@ -308,244 +283,4 @@ impl Planner {
         ledger.set_request(app, Name::Foreseen, Ask::default());
         notices
     }
-
-    /// The queues from which a group could take room back now, if there are any.
-    pub(crate) fn donors(&mut self, ledger: &Ledger, group: GroupKey) -> Option<Taker> {
-        ledger
-            .config()
-            .preemption
-            .value
-            .then(|| self.right_to_share(ledger, &ledger.groups()[group]))?
-    }
-
-    fn right_to_share(&mut self, ledger: &Ledger, group: &Group) -> Option<Taker> {
-        let leaf = ledger.apps()[group.app].queue;
-        let queue = &ledger.queues()[leaf];
-        let wait = queue.config.preempt_after.value?;
-        let alone = queue.usage.apps == ledger.queues().usage_around(leaf).apps;
-        if alone || ledger.config().policy == Policy::Fifo {
-            return None;
-        }
-        let demand = &group.id.demand;
-        let wanted = ledger.amounts_of(demand);
-        let entitlements =
-            self.review.entitlements.get_or_insert_with(|| Entitlements::new(ledger));
-        if !entitlements.is_starved(ledger, leaf, &wanted) {
-            return None;
-        }
-        let starved = self.starved.entry((queue.config.path.clone(), queue.partition));
-        let (since, seen) = starved.or_insert((ledger.now(), self.sweep));
-        *seen = self.sweep;
-        let (deadline, taker) = (*since + wait, entitlements.taker(ledger, leaf, &wanted, *since));
-        (self.has_come(ledger, deadline) && taker.has_donors()).then_some(taker)
-    }
-
-    /// Whether a group has waited long enough to have the guests in its partition stopped.
-    fn right_to_guests_room(&mut self, ledger: &Ledger, group: &Group) -> bool {
-        let leaf = ledger.apps()[group.app].queue;
-        let waited = group.stuck_since.zip(ledger.queues()[leaf].config.preempt_after.value);
-        ledger.queues().usage_around(leaf).guests > 0
-            && waited.is_some_and(|(since, wait)| self.has_come(ledger, since + wait))
-    }
-
-    /// A group's right to the room of CPU work beside idle GPUs, once it has waited long enough.
-    fn right_to_gpus(&mut self, ledger: &Ledger, group: &Group) -> Option<GpuClaimant> {
-        let wait = ledger.queues()[ledger.apps()[group.app].queue].config.preempt_after.value?;
-        let (since, claimant) = (group.stuck_since?, GpuClaimant::of(ledger, group)?);
-        self.has_come(ledger, since + wait).then_some(claimant)
-    }
-
-    /// A group's right to the room of users who hold more. Prod has a better right to it.
-    fn right_of_user(&mut self, ledger: &Ledger, group: &Group) -> Option<Claimant> {
-        let app = &ledger.apps()[group.app];
-        let wait = ledger.queues()[app.queue].config.preempt_after.value?;
-        let since = group.stuck_since.filter(|_| !group.id.band.is_prod())?;
-        let known = &mut self.review.most_held;
-        let most = |leaf| *known.entry(leaf).or_insert_with(|| most_held(ledger, leaf));
-        let mut claimant = Claimant::of(ledger, group, most)?;
-        let mut due = since + wait;
-        if group.id.is_for_offers() {
-            ledger.offers().subscribers[&app.home].offers.is_empty().then_some(())?;
-            let unused = app.forced_offer.filter(|(_, tasks)| app.usage.tasks <= *tasks);
-            due = unused.map_or(due, |(at, _)| due.max(at + AFTER_UNUSED_OFFER));
-        }
-        claimant.is_impatient = claimant.is_first
-            && self.review.waiters > 0
-            && self.has_come(ledger, since + NEWCOMER_TIMEOUT);
-        self.has_come(ledger, due).then_some(claimant)
-    }
-
-    /// Holds room for a request's demand and marks its victims as leaving, or changes nothing.
-    fn hold_room(
-        &mut self,
-        ledger: &mut Ledger,
-        rng: &mut Rng,
-        request: RequestKey,
-        rights: &Rights,
-        until: Option<Time>,
-    ) -> Option<Vec<Victim>> {
-        let entitlements =
-            self.review.entitlements.get_or_insert_with(|| Entitlements::new(ledger));
-        let (work, spared_until) = (&mut self.review.work, &mut self.spared_until);
-        let (victims, displaced) = (Vec::new(), Vec::new());
-        let mut draft = Draft {
-            request,
-            rights,
-            until,
-            entitlements,
-            rng,
-            work,
-            spared_until,
-            victims,
-            displaced,
-        };
-        if ledger.group_of(request).id.demand.count > 1 && !draft.search(ledger).could_fit() {
-            return None;
-        }
-        let keep = ledger.requests()[request].holds.len();
-        let done = in_some_domain(ledger, request, |ledger, except| {
-            let outcome = draft.write(ledger, except);
-            if outcome.is_err() {
-                ledger.drop_holds(request, keep);
-                ledger.put_back(std::mem::take(&mut draft.displaced));
-                draft.victims.drain(..).for_each(|it| ledger.set_leaving(it.container, false));
-            }
-            outcome
-        });
-        // A gang that gave way would otherwise hold the room again at once. Prod just takes it.
-        if !ledger.group_of(request).id.band.is_prod() {
-            let dated = draft.displaced.iter().filter(|(_, hold)| hold.dated);
-            let gangs: BTreeSet<_> = dated.map(|(_, hold)| hold.request).collect();
-            gangs.into_iter().for_each(|gang| ledger.mark_lapsed(gang));
-        }
-        done.map(|()| draft.victims)
-    }
-}
-
-/// A plan that is entered in the ledger as it is made, so that each step sees those before it.
-struct Draft<'a> {
-    request: RequestKey,
-    rights: &'a Rights,
-    until: Option<Time>,
-    entitlements: &'a Entitlements,
-    rng: &'a mut Rng,
-    work: &'a mut usize,
-    spared_until: &'a mut Option<Time>,
-    victims: Vec<Victim>,
-    displaced: Vec<(u64, Hold)>,
-}
-
-impl Draft<'_> {
-    fn search<'a>(&'a mut self, ledger: &'a Ledger) -> Search<'a> {
-        let Self { request, rights, entitlements, rng, work, .. } = self;
-        let group = ledger.group_of(*request);
-        Search { ledger, group, rights, entitlements, rng, work }
-    }
-
-    fn condemn(&mut self, ledger: &mut Ledger, victim: Victim) {
-        ledger.set_leaving(victim.container, true);
-        self.victims.push(victim);
-    }
-
-    /// Makes room within the limits, then on nodes. An error has the first node that it took.
-    fn write(
-        &mut self,
-        ledger: &mut Ledger,
-        except: &[LocalityKey],
-    ) -> Result<(), Option<NodeKey>> {
-        let count = ledger.group_of(self.request).id.demand.count;
-        while let Err(breach) = ledger.within_limits(self.request, count.into(), Count::Standing) {
-            let victim = self.search(ledger).relief_for(&breach).ok_or(None)?;
-            self.condemn(ledger, victim);
-        }
-        let (mut first, mut from) = (None, Tier::BestEffort);
-        for _ in 0..count {
-            let (plan, tier) = self.search(ledger).best_plan(from, except).ok_or(first)?;
-            (first, from) = (first.or(Some(plan.node)), tier);
-            plan.victims.into_iter().for_each(|victim| self.condemn(ledger, victim));
-            self.displaced.extend(plan.displaced.into_iter().flat_map(|it| ledger.lift_hold(it)));
-            ledger.hold(self.request, plan.node, self.until);
-        }
-        self.await_spared(ledger)
-    }
-
-    /// Puts the plan off while one of its victims is spared. Any other victim would lose more work,
-    /// so only an overdue newcomer or starved queue turns to one. If there is none, each user gets past once.
-    fn await_spared(&mut self, ledger: &Ledger) -> Result<(), Option<NodeKey>> {
-        let group = ledger.group_of(self.request);
-        let may_spare = |it: &&Victim| {
-            !group.id.band.is_prod() && !matches!(it.ground, Ground::Backfill | Ground::Passed)
-        };
-        let victims =
-            self.victims.iter().filter(may_spare).map(|it| &ledger.containers()[it.container]);
-        let victims =
-            victims.filter(|it| !(self.rights.overdue && ledger.is_new_to(it, group.app)));
-        let Some(until) = victims.filter_map(|it| ledger.spared_until(it)).max() else {
-            return Ok(());
-        };
-        *self.spared_until = Some(self.spared_until.map_or(until, |it| it.min(until)));
-        Err(None)
-    }
-}
-
-/// Notes what a victim's application has given up, and to whom.
-fn mark_victim(ledger: &mut Ledger, taker: AppKey, victim: &Victim) {
-    let [own, loser] =
-        [taker, ledger.containers()[victim.container].app].map(|it| &ledger.apps()[it]);
-    let is_rival = own.queue == loser.queue && own.member != loser.member;
-    match victim.ground {
-        Ground::Deadlock => ledger.mark_yielded(victim.container),
-        Ground::Gpus | Ground::Share | Ground::User => {
-            ledger.mark_contest(taker, ledger.containers()[victim.container].app);
-        }
-        _ => {}
-    }
-    if matches!(victim.ground, Ground::User | Ground::Gpus) && is_rival {
-        ledger.mark_given_way(victim.container);
-    }
-    ledger.mark_preempted(victim.container);
-    ledger.mark_taken_by(victim.container, taker);
-}
-
-fn notice(
-    ledger: &Ledger,
-    taker: GroupKey,
-    victim: ContainerKey,
-    ground: Ground,
-) -> (ContainerId, String) {
-    let (group, container) = (&ledger.groups()[taker], &ledger.containers()[victim]);
-    let (taker, loser) = (&ledger.apps()[group.app], &ledger.apps()[container.app]);
-    let path = |app: &App| &ledger.queues()[app.queue].config.path;
-    let cause = match ground {
-        Ground::Share => {
-            format!(
-                "queue {} is below its share, and {} was above its own",
-                path(taker),
-                path(loser)
-            )
-        }
-        Ground::User => {
-            format!("{} held more of queue {} than {}", loser.user, path(loser), taker.user)
-        }
-        Ground::Borrowed => format!("it ran in lent room, and {} work needs that", group.id.band),
-        Ground::Guest => format!(
-            "it ran in the idle room of {}, and work that asked for that partition needs it",
-            ledger.partitions().describe(ledger.partition_of(group.app))
-        ),
-        Ground::Backfill => "it ran in room that was held for that application, and the rest of \
-                             the room came free early"
-            .into(),
-        Ground::Gpus => "it uses no GPU, and had the room that the node's GPUs need".into(),
-        Ground::Deadlock => "masters left no room for its tasks".into(),
-        Ground::Band | Ground::Passed => format!("{} outranks {}", group.id.band, container.band),
-    };
-    let mut reason = format!("preempted for {}: {cause}", taker.id);
-    if let Some(left) = newcomers::shortened_grace(ledger, taker, group.id.master, container) {
-        reason += &format!(
-            "; {} runs no task, so its grace may end after {} (setting the queue's `max_grace` keeps graces whole)",
-            taker.user,
-            format_duration(Duration::from_secs_f64(left.as_secs_f64().round()))
-        );
-    }
-    (container.id, reason)
 }

@@ -16,15 +16,15 @@ const WAIT_FOR_MASTER: Duration = Duration::from_secs(22);
 /// The same for its first task, from the same start.
 const WAIT_FOR_TASK: Duration = Duration::from_secs(28);
 
-/// Room that is held for its user does not count as a task here.
-fn is_newcomer(ledger: &Ledger, app: &App) -> bool {
+/// Whether it is a newcomer, or was one until room was held for it.
+fn awaits_first_task(ledger: &Ledger, app: &App) -> bool {
     ledger.fair_to_users() && ledger.usage_of_user(app).running_tasks() == 0 && !app.has_given_way
 }
 
 /// A `max_grace` that an operator has set is a promise that outranks the newcomer's.
 fn may_cut_grace(ledger: &Ledger, taker: &App, victim: &Container) -> bool {
     let loser = &ledger.apps()[victim.app];
-    is_newcomer(ledger, taker)
+    awaits_first_task(ledger, taker)
         && loser.user != taker.user
         && !victim.band.is_prod()
         && !ledger.queues()[loser.queue].config.max_grace.is_set()
@@ -53,7 +53,7 @@ impl Planner {
         let (mut overdue, mut firsts) = (Vec::new(), BTreeMap::new());
         for (serial, Hold { request, master, until, since, .. }) in ledger.holds() {
             let taker = &ledger.apps()[ledger.group_of(*request).app];
-            if until.is_some() || !is_newcomer(ledger, taker) {
+            if until.is_some() || !awaits_first_task(ledger, taker) {
                 continue;
             }
             // One container or one gang is enough for a start, so the other graces stay whole.

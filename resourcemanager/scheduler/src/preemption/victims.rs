@@ -50,6 +50,18 @@ pub(super) struct Rights {
     pub(super) due_before: Option<Time>,
 }
 
+impl Rights {
+    /// Whether it has a right that a like request of the same user and queue would have too.
+    pub(super) fn any_of_its_user(&self) -> bool {
+        self.band || self.borrowed || self.share.is_some() || self.user.is_some()
+    }
+
+    /// Whether it has one that depends on the request itself.
+    pub(super) fn any_of_its_own(&self) -> bool {
+        self.deadlock || self.guests || self.backfill.is_some() || self.gpus.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ground {
     Backfill,

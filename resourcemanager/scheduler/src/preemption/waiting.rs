@@ -9,8 +9,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use ryarn_common::Time;
 
+use super::notices::notice;
 use super::victims::{Ground, Rights, Victim};
-use super::{Notices, Planner, REVIEW_WORK, notice};
+use super::{Notices, Planner, REVIEW_WORK};
 use crate::ledger::{Count, Ledger};
 use crate::table::RequestKey;
 

@@ -16,6 +16,7 @@ from race.processes import TRUE, daemon, http, run, timed, wait_until
 REGISTRY = "127.0.0.1:5000"
 SMALL = f"{REGISTRY}/small:1"
 LARGE = f"{REGISTRY}/large:1"
+BUSYBOX = Path("/bin/busybox")
 
 
 def write_layer(path: Path, files: dict[str, bytes]) -> Path:
@@ -27,25 +28,31 @@ def write_layer(path: Path, files: dict[str, bytes]) -> Path:
     return path
 
 
+class Image:
+    """An image that is built layer by layer, in a new folder."""
+
+    def __init__(self, folder: Path) -> None:
+        layout = Path(tempfile.mkdtemp(dir=folder)) / "layout"
+        self.name, self.layer = f"{layout}:1", layout.with_name("layer.tar")
+        run(["umoci", "init", "--layout", layout])
+        run(["umoci", "new", "--image", self.name])
+
+    def add(self, files: dict[str, bytes]) -> None:
+        run(["umoci", "raw", "add-layer", "--image", self.name, write_layer(self.layer, files)])
+
+    def push(self, name: str) -> None:
+        flags = ["--insecure-policy", "copy", "--dest-tls-verify=false"]
+        run(["skopeo", *flags, f"oci:{self.name}", f"docker://{name}"])
+
+
 def push_images(folder: Path) -> None:
     """The large one adds four layers of 500 files, 200 MB in all, which gzip about halves."""
-    layout, noise = folder / "layout", random.Random(1)
-    image, layer = f"{layout}:1", folder / "layer.tar"
-
-    def add(files: dict[str, bytes]) -> None:
-        run(["umoci", "raw", "add-layer", "--image", image, write_layer(layer, files)])
-
-    def push(name: str) -> None:
-        flags = ["--insecure-policy", "copy", "--dest-tls-verify=false"]
-        run(["skopeo", *flags, f"oci:{image}", f"docker://{name}"])
-
-    run(["umoci", "init", "--layout", layout])
-    run(["umoci", "new", "--image", image])
-    add({TRUE[1:]: Path("/bin/busybox").read_bytes()})
-    push(SMALL)
+    image, noise = Image(folder), random.Random(1)
+    image.add({TRUE[1:]: BUSYBOX.read_bytes()})
+    image.push(SMALL)
     for at in range(4):
-        add({f"data/{at}-{it}": noise.randbytes(50_000).hex().encode() for it in range(500)})
-    push(LARGE)
+        image.add({f"data/{at}-{it}": noise.randbytes(50_000).hex().encode() for it in range(500)})
+    image.push(LARGE)
 
 
 @contextmanager
@@ -58,7 +65,6 @@ def registry(folder: Path) -> Iterator[None]:
     (folder / "registry.yml").write_text(json.dumps(config))
     with daemon(["docker-registry", "serve", folder / "registry.yml"], folder / "registry.log"):
         wait_until("the registry answers", lambda: http(f"http://{REGISTRY}/v2/") is not None)
-        push_images(folder)
         yield
 
 

@@ -6,23 +6,33 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from race import examples, hadoop, images, nomad, ryarn, shuffle, slurm, sorts, stand_ins
+from race import (
+    examples,
+    hadoop,
+    hdfs,
+    images,
+    nomad,
+    ryarn,
+    shuffle,
+    slurm,
+    sorts,
+    spark_jobs,
+    stand_ins,
+)
 from race.hadoop import DEFAULT, TUNED, Hadoop, Profile
 from race.processes import (
     ENV,
     PROGRAMS,
     SLOTS,
     TRUE,
-    Env,
     ask,
     daemon,
     installed,
     proportional_mib,
-    run,
     timed,
 )
 from race.rounds import CPU_RATE, EFFICIENCY, MIB, RATE, SECONDS, Measure, Peer, Row, race, typical
@@ -145,6 +155,7 @@ def image_jobs(track: Track) -> list[Row]:
         def job(*flags: str) -> Measure:
             return typical(11, warm(partial(ours.empty_tasks, 1, *flags)))
 
+        images.push_images(track.folder)
         containerd.pull(images.SMALL)
         on_podman = partial(images.podman_run, track.folder, images.SMALL)
         peers = [
@@ -298,32 +309,28 @@ def shuffles(track: Track) -> list[Row]:
         )
 
 
-def spark_start(folder: Path, env: Env) -> float:
-    home, stamp = installed("spark4/pyspark"), folder / "registered"
-    settings = {
-        "spark.yarn.jars": f"local:{home}/jars/*",
-        "spark.executor.instances": 2,
-        "spark.scheduler.minRegisteredResourcesRatio": 1,
-        "spark.scheduler.maxRegisteredResourcesWaitingTime": "1h",
-        "spark.ui.enabled": "false",
-    }
-    submit = [str(home / "bin/spark-submit"), "--master", "yarn", "--deploy-mode", "cluster"]
-    submit += [word for name, value in settings.items() for word in ("--conf", f"{name}={value}")]
-    env = {**env, "SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1"}
-    began = time.time()
-    run([*submit, PROGRAMS / "registered.py", stamp], env, folder)
-    return float(stamp.read_text()) - began
-
-
 def spark(track: Track) -> list[Row]:
-    def on(cluster: Hadoop) -> float:
-        with cluster.awake():
-            return spark_start(track.folder, cluster.env)
-
     with track.clusters() as (ours, *theirs):
-        peers = [Peer(it.profile.name, warm(partial(on, it)), 1) for it in theirs]
-        on_ryarn = warm(partial(spark_start, track.folder, ours.hadoop_env()))
+        on_node = spark_jobs.jars_on_the_node()
+        peers = [
+            Peer(it.profile.name, warm(partial(spark_jobs.on_hadoop, it, on_node)), 1)
+            for it in theirs
+        ]
+        on_ryarn = warm(partial(spark_jobs.start, track.folder, ours.hadoop_env(), on_node))
         return race("Spark's executors registered", SECONDS, track.rounds, on_ryarn, peers)
+
+
+def staged_spark(track: Track) -> list[Row]:
+    profile = replace(TUNED, settings={**TUNED.settings, **hdfs.CLIENT})
+    with (
+        hdfs.cluster(track.folder) as hdfs_daemons,
+        hadoop.cluster(track.folder, profile) as tuned,
+        ryarn.cluster(track.folder) as ours,
+    ):
+        tuned.daemons += hdfs_daemons
+        peer = Peer("Hadoop, tuned, on HDFS", warm(partial(spark_jobs.on_hadoop, tuned, {})), 1.3)
+        on_ryarn = warm(partial(spark_jobs.start, track.folder, ours.hadoop_env(), {}))
+        return race("Spark with its default staging", SECONDS, track.slow_rounds, on_ryarn, [peer])
 
 
 def memory(track: Track) -> list[Row]:
@@ -364,5 +371,6 @@ WORKS: dict[str, Callable[[Track], list[Row]]] = {
     "terasort": terasort,
     "shuffle": shuffles,
     "spark": spark,
+    "staged-spark": staged_spark,
     "memory": memory,
 }

@@ -18,7 +18,7 @@ use ryarn_common::protocol::Subnets;
 use ryarn_common::token::Key;
 use ryarn_common::{Exit, ExitStatus, decode_text};
 use ryarn_config::NodeConfig;
-use ryarn_network::Cni;
+use ryarn_network::{Cni, Member};
 use ryarn_process::supervisor::Stop;
 use tokio::sync::{Mutex, RwLock, watch};
 
@@ -63,9 +63,13 @@ fn unable(error: anyhow::Error) -> Exit {
 }
 
 impl State {
-    async fn admit(&self) -> anyhow::Result<()> {
+    fn members(&self) -> Vec<Member> {
         let all = self.held.values().chain(self.idle.iter().map(|it| &it.0));
-        self.overlay.admit(&all.filter_map(Attachment::member).collect::<Vec<_>>()).await
+        all.filter_map(Attachment::member).collect()
+    }
+
+    async fn admit(&self) -> anyhow::Result<()> {
+        self.overlay.admit(&self.members()).await
     }
 }
 
@@ -102,28 +106,26 @@ impl Networks {
         ports: Vec<u16>,
         cancel: &Stop,
     ) -> Result<(String, PathBuf), Exit> {
-        let (Shared { layout, site, state, .. }, user) = (&*self.0, &sandbox.allocation.user);
         if !self.0.may_mount {
             return Err(unable(anyhow::anyhow!(
                 "that needs a node that runs as root, with CAP_SYS_ADMIN"
             )));
         }
-        let spare = {
-            let idle = &mut state.lock().await.idle;
-            idle.iter().rposition(|it| it.0.user() == user).map(|at| idle.remove(at).0)
-        };
-        let (is_known, mut attachment) = match (spare, site) {
-            (Some(spare), _) => (ports.is_empty(), spare),
-            (None, Some(cni)) => {
-                (false, Attachment::make(layout, cni.clone(), user, 0).await.map_err(unable)?)
+        // The lock is kept for a spare, or rules that were written meanwhile would leave it out.
+        let mut state = self.0.state.lock().await;
+        let spare = state.idle.iter().rposition(|it| it.0.user() == sandbox.allocation.user);
+        let is_known = spare.is_some() && ports.is_empty();
+        let mut attachment = match spare {
+            Some(at) => state.idle.remove(at).0,
+            None => {
+                drop(state);
+                let made = self.make(sandbox, cancel).await?;
+                state = self.0.state.lock().await;
+                made
             }
-            (None, None) => {
-                let (cni, mark) = self.join(sandbox, cancel).await?;
-                (false, Attachment::make(layout, cni, user, mark).await.map_err(unable)?)
-            }
         };
-        let (opened, found) = (attachment.open(layout, ports), attachment.address_and_namespace());
-        let mut state = state.lock().await;
+        let opened = attachment.open(&self.0.layout, ports);
+        let found = attachment.address_and_namespace();
         state.held.insert(sandbox.folder, attachment);
         let admitted = match opened {
             Ok(()) if !is_known => state.admit().await,
@@ -137,6 +139,14 @@ impl Networks {
             return Err(unable(error));
         }
         Ok(found)
+    }
+
+    async fn make(&self, sandbox: &Sandbox, cancel: &Stop) -> Result<Attachment, Exit> {
+        let (cni, mark) = match &self.0.site {
+            Some(cni) => (cni.clone(), 0),
+            None => self.join(sandbox, cancel).await?,
+        };
+        Attachment::make(&self.0.layout, cni, &sandbox.allocation.user, mark).await.map_err(unable)
     }
 
     /// Makes the node a part of the cluster's network. Returns how to attach to that, and the user's mark.
@@ -263,4 +273,43 @@ pub(crate) async fn clean_up(layout: &Layout) {
         attachment.undo(layout).await;
     }
     overlay::lower_recorded(layout).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use ryarn_common::token::Secret;
+    use ryarn_net::locator::Locator;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_spare_stays_in_the_rules_while_it_passes_to_a_container() {
+        let root = tempfile::tempdir().unwrap();
+        let (layout, sandbox) = (Layout::create(root.path(), false).unwrap(), Sandbox::default());
+        let record = json!({
+            "id": "ryarn-1", "cni": { "list": null, "folders": [] }, "result": null,
+            "address": "10.1.0.7", "user": sandbox.allocation.user, "mark": 1, "ports": [],
+        });
+        std::fs::create_dir(layout.networks()).unwrap();
+        std::fs::write(layout.networks().join("ryarn-1"), record.to_string()).unwrap();
+        let spare = Attachment::recorded(&layout).pop().unwrap();
+        let provisioning = Provisioning {
+            node: sandbox.allocation.node.clone(),
+            channel: watch::channel(None).1,
+            locator: Locator::new("localhost:1", Secret::default()).unwrap(),
+        };
+        let (config, key, cancel) = (NodeConfig::default(), watch::channel(None).1, Stop::new());
+        let networks = Networks::new(layout, &config, provisioning, key, true).unwrap();
+
+        // The lock is fair, so whoever writes rules next has it right after the container.
+        let mut busy = networks.0.state.lock().await;
+        busy.idle.push((spare, Instant::now()));
+        let (attached, members, ()) = tokio::join!(
+            networks.attach(&sandbox, Vec::new(), &cancel),
+            async { networks.0.state.lock().await.members().len() },
+            async { drop(busy) },
+        );
+        assert_eq!((attached.unwrap().0.as_str(), members), ("10.1.0.7", 1));
+    }
 }

@@ -66,6 +66,16 @@ fn prove(request: RequestBuilder, proof: Option<&Proof>) -> RequestBuilder {
     }
 }
 
+fn api_root(Remote { host, .. }: &Remote, has_tls: bool) -> String {
+    let host = if host == DOCKER_HUB { "registry-1.docker.io" } else { host };
+    format!("http{}://{host}/v2/", if has_tls { "s" } else { "" })
+}
+
+fn is_of_registry(url: &Url, image: &Remote) -> bool {
+    let root = Url::parse(&api_root(image, url.scheme() == "https"));
+    root.is_ok_and(|root| url.as_str().starts_with(root.as_str()))
+}
+
 async fn document(response: Response) -> Result<Vec<u8>> {
     let (mut download, mut bytes) = (Download::of(response), Vec::new());
     while let Some(piece) = download.next().await? {
@@ -113,9 +123,7 @@ impl Registry {
 
     async fn send(&self, path: &str) -> Result<Response, reqwest::Error> {
         let Session { client, has_tls, proof } = self.session.lock().await.clone();
-        let Remote { host, repository, .. } = &self.image;
-        let host = if host == DOCKER_HUB { "registry-1.docker.io" } else { host };
-        let url = format!("http{}://{host}/v2/{repository}/{path}", if has_tls { "s" } else { "" });
+        let url = format!("{}{}/{path}", api_root(&self.image, has_tls), self.image.repository);
         prove(client.get(url).header(ACCEPT, MANIFEST_TYPES), proof.as_ref()).send().await
     }
 
@@ -182,6 +190,10 @@ impl Registry {
 
     /// What meets a challenge. There is nothing if the token server has refused the login.
     async fn answer(&self, challenged: &Response, login: Option<Login>) -> Result<Option<Proof>> {
+        // After a redirect, the challenge may be another server's.
+        if !is_of_registry(challenged.url(), &self.image) {
+            return Ok(None);
+        }
         let header = challenged.headers().get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
         let challenges =
             http_auth::parse_challenges(header.unwrap_or_default()).unwrap_or_default();
@@ -191,10 +203,6 @@ impl Registry {
             }
             Some(Login::Identity(_)) | None => None,
         };
-        // After a redirect, the challenge is not the registry's.
-        if !challenged.url().path().starts_with("/v2/") {
-            return Ok(None);
-        }
         let Some(bearer) = challenges.iter().find(|it| it.scheme.eq_ignore_ascii_case("bearer"))
         else {
             return Ok(basic);
@@ -229,5 +237,25 @@ impl Registry {
         let granted: Value = serde_json::from_slice(&document(response).await?).unwrap_or_default();
         let token = granted["token"].as_str().or(granted["access_token"].as_str());
         Ok(token.map(|it| Proof::Bearer(it.into())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_registry_itself_may_name_a_token_server() {
+        for (image, url, is_own) in [
+            ("debian", "https://registry-1.docker.io/v2/library/debian/manifests/1", true),
+            ("reg.example:443/a", "https://reg.example/v2/a/manifests/1", true),
+            ("localhost:5000/a", "http://localhost:5000/v2/a/manifests/1", true),
+            ("localhost:5000/a", "http://localhost:5001/v2/a/manifests/1", false),
+            ("reg.example/a", "https://mirror.example/v2/a/manifests/1", false),
+            ("reg.example/a", "https://reg.example/store/1", false),
+        ] {
+            let (parsed, image) = (Url::parse(url).unwrap(), image.parse().unwrap());
+            assert_eq!(is_of_registry(&parsed, &image), is_own, "{url}");
+        }
     }
 }

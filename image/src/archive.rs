@@ -8,12 +8,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use ryarn_common::{Digest, Digester};
 use serde::Deserialize;
 
 use crate::blob::{Blob, Extent, parse_digest};
 use crate::config::Config;
 use crate::layout::path_of;
+use crate::manifest::is_tag;
 
 const DAMAGED: &str = "it is damaged, or is not a tar; write it with `docker save`";
 const MAX_FILES: usize = 100_000;
@@ -105,8 +105,7 @@ impl Archive {
             serde_json::from_slice(&listed.document()?).context(DAMAGED)?;
         let known: Vec<_> = images.iter().flat_map(|it| it.repo_tags.clone()).flatten().collect();
         if let Some(tag) = tag {
-            let is_meant = |it: &String| it == tag || it.ends_with(&format!("/{tag}"));
-            images.retain(|it| it.repo_tags.iter().flatten().any(is_meant));
+            images.retain(|it| it.repo_tags.iter().flatten().any(|it| is_tag(it, tag)));
         }
         let [image] = &images[..] else {
             bail!("say which of its images to take, with one of :{}", known.join(", :"));
@@ -118,20 +117,11 @@ impl Archive {
         for (name, diff_id) in image.layers.iter().zip(&diff_ids) {
             let extent = self.file(name)?.clone();
             let is_compressed = [GZIP, ZSTD].contains(&&head(&extent.file, extent.start)[..]);
-            let digest = if is_compressed { digest_of(&extent) } else { parse_digest(diff_id) };
+            let digest = if is_compressed { extent.digest() } else { parse_digest(diff_id) };
             let blob = Blob { digest: digest?, size: extent.length };
             self.0.insert(path_of(blob).into(), extent);
             layers.push(blob);
         }
         Ok((config, layers))
     }
-}
-
-fn digest_of(extent: &Extent) -> Result<Digest> {
-    let mut digester = Digester::default();
-    extent.read(|piece| {
-        digester.update(&piece);
-        true
-    })?;
-    Ok(digester.finish())
 }

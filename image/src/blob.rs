@@ -1,18 +1,20 @@
 //! A part of an image, and how its bytes are passed on.
 
 use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use oci_spec::image::Descriptor;
-use ryarn_common::{Digest, Size};
+use ryarn_common::{Digest, Digester, Size};
 use tokio::sync::mpsc;
 
 /// The most bytes of an index, a manifest or a configuration, which are held in memory.
 pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 pub(crate) const PIECE_BYTES: usize = 1 << 20;
+const CUT_SHORT: &str = "it is cut short; save it again";
 
 /// A configuration or a layer, as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,30 +68,36 @@ impl Extent {
         Ok(Self { start: 0, length: file.metadata()?.len(), file: Arc::new(file) })
     }
 
-    pub(crate) fn document(&self) -> Result<Vec<u8>> {
-        check_document_size(self.length)?;
-        let mut bytes = vec![0; self.length as usize];
-        self.file
-            .read_exact_at(&mut bytes, self.start)
-            .context("it is cut short; save it again")?;
+    fn piece(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, self.start + offset).context(CUT_SHORT)?;
         Ok(bytes)
     }
 
-    /// Gives `take` the bytes piece by piece, for as long as it returns true.
-    pub(crate) fn read(&self, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
-        for offset in (0..self.length).step_by(PIECE_BYTES) {
-            let mut piece = vec![0; (self.length - offset).min(PIECE_BYTES as u64) as usize];
-            let read = self.file.read_exact_at(&mut piece, self.start + offset);
-            read.context("it is cut short; save it again")?;
-            if !take(piece) {
-                break;
-            }
-        }
-        Ok(())
+    pub(crate) fn document(&self) -> Result<Vec<u8>> {
+        check_document_size(self.length)?;
+        self.piece(0, self.length)
+    }
+
+    pub(crate) fn digest(&self) -> Result<Digest> {
+        let mut file = &*self.file;
+        file.seek(SeekFrom::Start(self.start))?;
+        let mut bytes = file.take(self.length);
+        let digest = Digester::read(&mut bytes)?;
+        ensure!(bytes.limit() == 0, CUT_SHORT);
+        Ok(digest)
     }
 
     pub(crate) async fn copy(self, to: mpsc::Sender<Bytes>) -> Result<()> {
-        tokio::task::spawn_blocking(move || self.read(|it| to.blocking_send(it.into()).is_ok()))
-            .await?
+        let copy = move || {
+            for offset in (0..self.length).step_by(PIECE_BYTES) {
+                let piece = self.piece(offset, (self.length - offset).min(PIECE_BYTES as u64))?;
+                if to.blocking_send(piece.into()).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(copy).await?
     }
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bytes::Bytes;
 use ryarn_common::{Digest, ShippedFile, Size};
 use ryarn_process::home::write_private;
 use tokio::sync::mpsc;
 
 use crate::archive::Archive;
-use crate::blob::{Blob, Extent};
+use crate::blob::Blob;
 use crate::config::Config;
 use crate::layout::Layout;
 use crate::manifest::{self, Manifest};
@@ -110,23 +110,18 @@ impl Image {
         };
         match &self.source {
             Source::Registry(registry) => registry.copy(blob, to).await,
-            Source::Layout(_) | Source::Archive(_) => self.source.find(blob)?.copy(to).await,
+            Source::Layout(layout) => layout.find(blob)?.copy(to).await,
+            Source::Archive(archive) => archive.find(blob)?.copy(to).await,
         }
     }
 }
 
 impl Source {
-    fn find(&self, blob: Blob) -> Result<Extent> {
-        match self {
-            Self::Layout(layout) => layout.find(blob),
-            Self::Archive(archive) => archive.find(blob),
-            Self::Registry(_) => None.context("a registry has no files"),
-        }
-    }
-
     async fn document(&self, blob: Blob, is_manifest: bool, options: &Options) -> Result<Vec<u8>> {
-        let Self::Registry(registry) = self else {
-            return blob.check(self.find(blob)?.document()?);
+        let registry = match self {
+            Self::Layout(layout) => return blob.check(layout.find(blob)?.document()?),
+            Self::Archive(archive) => return blob.check(archive.find(blob)?.document()?),
+            Self::Registry(registry) => registry,
         };
         let fetch = async {
             match is_manifest {

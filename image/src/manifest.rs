@@ -58,6 +58,11 @@ pub(crate) fn for_architecture(entries: &[Descriptor], architecture: &str) -> Re
     bail!("it is for {}, and not for linux/{architecture}; build it for that", offered.join(", "))
 }
 
+/// A user may leave out the registry and the folders that a `known` name begins with.
+pub(crate) fn is_tag(known: &str, tag: &str) -> bool {
+    known == tag || known.ends_with(&format!("/{tag}"))
+}
+
 /// The entries of a layout's index that have this tag. With no tag, there must be just one image.
 pub(crate) fn tagged(mut entries: Vec<Descriptor>, tag: Option<&str>) -> Result<Vec<Descriptor>> {
     fn tags(entry: &Descriptor) -> impl Iterator<Item = &String> {
@@ -67,7 +72,7 @@ pub(crate) fn tagged(mut entries: Vec<Descriptor>, tag: Option<&str>) -> Result<
     known.dedup();
     ensure!(!entries.is_empty(), "it holds no image");
     let Some(tag) = tag.or((known.len() > 1).then_some("latest")) else { return Ok(entries) };
-    entries.retain(|it| tags(it).any(|it| it == tag || it.ends_with(&format!("/{tag}"))));
+    entries.retain(|it| tags(it).any(|it| is_tag(it, tag)));
     ensure!(!entries.is_empty(), "it has no tag `{tag}`; add one of :{}", known.join(", :"));
     Ok(entries)
 }

@@ -3,7 +3,9 @@
 //! Invariant: credentials go only to the registry and to the token server that it names, and over
 //! plain HTTP only on loopback.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use bytes::{Bytes, BytesMut};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
@@ -153,29 +155,38 @@ impl Registry {
                 response = self.send(path).await.map_err(unreachable)?;
             }
         }
+        match response.status() {
+            StatusCode::OK => Ok(response),
+            _ => Err(self.refusal(path, response, source).await),
+        }
+    }
+
+    /// `source` is the file whose login was tried.
+    async fn refusal(&self, path: &str, response: Response, source: Option<PathBuf>) -> Error {
         let host = &self.image.host;
         match (response.status(), source) {
-            (StatusCode::OK, _) => Ok(response),
             (StatusCode::NOT_FOUND, _) if path.starts_with("manifests") => {
-                bail!("{host} has no such image; check its name and its tag")
+                anyhow!("{host} has no such image; check its name and its tag")
             }
             (StatusCode::NOT_FOUND, _) => {
-                bail!(
+                anyhow!(
                     "{host} lacks its part {}; push the image again",
                     path.trim_start_matches("blobs/")
                 )
             }
-            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(file)) => bail!(
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(file)) => anyhow!(
                 "{host} refused the credentials from {}, or has no such image for them; check the \
                  name, or run `docker login {host}`",
                 file.display()
             ),
-            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) if self.uses_logins => bail!(
-                "{host} has no such image, or shows it only after a login; check the name, or run \
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) if self.uses_logins => {
+                anyhow!(
+                    "{host} has no such image, or shows it only after a login; check the name, or run \
                  `docker login {host}`"
-            ),
+                )
+            }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) => {
-                bail!("{host} has no such image, or shows it only after a login")
+                anyhow!("{host} has no such image, or shows it only after a login")
             }
             (status, _) => {
                 let said = document(response).await.unwrap_or_default();
@@ -183,7 +194,7 @@ impl Registry {
                 let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
                 let remedy = if may_pass { "try again" } else { "check that it is a registry" };
                 let said = printable(said["errors"][0]["message"].as_str().unwrap_or(remedy));
-                bail!("{host} answered {status} for {path}: {said:.200}")
+                anyhow!("{host} answered {status} for {path}: {said:.200}")
             }
         }
     }

@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use nix::unistd::geteuid;
-use ryarn_common::Digest;
 use ryarn_common::token::random_text;
 use ryarn_process::sync::lock;
 
-use crate::layout::{Folder, Layout, make_private_dir, names_in};
+use crate::files::{make_private_dir, names_in, short_digest};
+use crate::layout::{Folder, Layout};
 use crate::tree::remove_tree;
 
 /// Its methods block.
@@ -66,7 +66,7 @@ impl Annexes {
             annex.users.insert(user);
             return Ok(annex.path.clone());
         }
-        let random = &Digest::of(random_text().as_bytes()).to_string()[..16];
+        let random = short_digest(&random_text(), 16);
         let (link, path) = (
             self.layout.annexes().join(format!("{key}.{random}")),
             base.join(format!("ryarn-{random}")),

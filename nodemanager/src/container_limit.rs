@@ -7,8 +7,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Uid, getuid};
 use ryarn_common::protocol::ContainerLimit;
 
+use crate::files::names_in;
 use crate::hierarchy::{OwnCgroups, read_number, read_small, upward};
-use crate::layout::names_in;
 
 /// The keeper's for each running container: two pipes and an alarm.
 pub(crate) const KEEPER_FILES: u64 = 3;

@@ -9,7 +9,7 @@ use nix::fcntl::FcntlArg;
 use nix::libc;
 use nix::sched::CloneFlags;
 
-use crate::layout::names_in;
+use crate::files::names_in;
 
 /// What a launch needs has a lower number than this, and what a running container holds a higher
 /// one. A child that shares the keeper's table copies only the low ones.

@@ -25,12 +25,13 @@ use crate::collect::{Deliveries, Destination, LogCopier, OpenLogs, find_leftover
 use crate::core::{Action, Core, Urgency};
 use crate::disk::{DiskWatch, Finding, SpillDisks};
 use crate::figures::{Figures, SHUTTING_DOWN};
+use crate::files::make_private_dir;
 use crate::gpus::GpuWatch;
 use crate::health::Health;
 use crate::inbox::{Input, Logs};
 use crate::jail::Entry;
 use crate::keeper::protocol::{Event, Launch, Request, Setup};
-use crate::layout::{Layout, make_private_dir};
+use crate::layout::Layout;
 use crate::names::Names;
 use crate::networks::Networks;
 use crate::prepare::{Prepared, Preparers};

@@ -3,12 +3,9 @@
 //! Invariant: the folder's path is absolute, free of links and valid UTF-8, so that it can stand
 //! in a container's variables and be recognised there again.
 
-use std::ffi::CString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +13,7 @@ use anyhow::{Context, ensure};
 use ryarn_common::{ApplicationId, ContainerId};
 use serde::{Deserialize, Serialize};
 
+use crate::files::{fd_path, make_private_dir};
 use crate::mount_point::MountPoint;
 
 const FORMAT: u64 = 1;
@@ -49,7 +47,10 @@ pub(crate) const SECRET_FILE: &str = ".ryarn-secret";
 pub(crate) struct Folder(pub(crate) u64);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Layout(Arc<Path>, Option<Arc<MountPoint>>);
+pub(crate) struct Layout {
+    root: Arc<Path>,
+    mount_point: Option<Arc<MountPoint>>,
+}
 
 impl Layout {
     /// Makes the folders that are missing, open to their owner only. If the node `is_shared`, other
@@ -78,9 +79,9 @@ impl Layout {
             )
         })?;
         ensure!(
-            layout.0.to_str().is_some(),
+            layout.root.to_str().is_some(),
             "the path of the work folder {} is not UTF-8; name another with --work-dir",
-            layout.0.display()
+            layout.root.display()
         );
         Ok(layout)
     }
@@ -88,7 +89,7 @@ impl Layout {
     /// The rights to a work folder that was there before are its maker's to choose.
     fn share(&self, is_new: bool) -> io::Result<()> {
         for folder in [
-            self.0.to_path_buf(),
+            self.root.to_path_buf(),
             self.run(),
             self.kept(),
             self.cache(),
@@ -105,7 +106,7 @@ impl Layout {
             }
         }
         let passable =
-            [self.run(), self.kept()].into_iter().chain(is_new.then(|| self.0.to_path_buf()));
+            [self.run(), self.kept()].into_iter().chain(is_new.then(|| self.root.to_path_buf()));
         passable
             .into_iter()
             .try_for_each(|it| fs::set_permissions(it, fs::Permissions::from_mode(0o711)))
@@ -133,11 +134,11 @@ impl Layout {
 
     /// For an absolute path on a disk that cannot be read now.
     pub(crate) fn unchecked(root: &Path, mount_point: Option<MountPoint>) -> Self {
-        Self(root.into(), mount_point.map(Arc::new))
+        Self { root: root.into(), mount_point: mount_point.map(Arc::new) }
     }
 
     pub(crate) fn mount_point(&self) -> Option<&MountPoint> {
-        self.1.as_deref()
+        self.mount_point.as_deref()
     }
 
     /// Says so if the disk that the folder was on has been unmounted.
@@ -146,7 +147,7 @@ impl Layout {
     }
 
     pub(crate) fn root(&self) -> &Path {
-        &self.0
+        &self.root
     }
 
     /// Those that are always there.
@@ -156,26 +157,26 @@ impl Layout {
     }
 
     pub(crate) fn format_file(&self) -> PathBuf {
-        self.0.join(FORMAT_FILE)
+        self.root.join(FORMAT_FILE)
     }
 
     pub(crate) fn run(&self) -> PathBuf {
-        self.0.join("run")
+        self.root.join("run")
     }
 
     pub(crate) fn folder(&self, folder: Folder) -> PathBuf {
-        self.0.join(format!("run/{}", folder.0))
+        self.root.join(format!("run/{}", folder.0))
     }
 
     /// Always empty. In its own namespace, each jail is put together on it, and a container without
     /// one has its secrets there.
     pub(crate) fn stage(&self) -> PathBuf {
-        self.0.join("stage")
+        self.root.join("stage")
     }
 
     /// Where a container gets the node's binary, if that is out of its sight.
     pub(crate) fn programs(&self) -> PathBuf {
-        self.0.join("bin")
+        self.root.join("bin")
     }
 
     /// What a container with a root of its own has written there.
@@ -185,7 +186,7 @@ impl Layout {
 
     /// How each replica, and each container with a root, was started. `ryarn exec` repeats that.
     pub(crate) fn launches(&self) -> PathBuf {
-        self.0.join("launches")
+        self.root.join("launches")
     }
 
     pub(crate) fn launch_of(&self, folder: Folder) -> PathBuf {
@@ -193,7 +194,7 @@ impl Layout {
     }
 
     pub(crate) fn volumes(&self) -> PathBuf {
-        self.0.join("volumes")
+        self.root.join("volumes")
     }
 
     /// The files of the volume with this id.
@@ -203,7 +204,7 @@ impl Layout {
 
     /// The folders that replicas have written to and left.
     pub(crate) fn left(&self) -> PathBuf {
-        self.0.join("left")
+        self.root.join("left")
     }
 
     pub(crate) fn left_by(&self, container: ContainerId) -> PathBuf {
@@ -212,20 +213,20 @@ impl Layout {
 
     /// The files through which containers find services.
     pub(crate) fn names(&self) -> PathBuf {
-        self.0.join("names")
+        self.root.join("names")
     }
 
     /// Links to the node's folders outside this one.
     pub(crate) fn annexes(&self) -> PathBuf {
-        self.0.join("annexes")
+        self.root.join("annexes")
     }
 
     pub(crate) fn networks(&self) -> PathBuf {
-        self.0.join("networks")
+        self.root.join("networks")
     }
 
     pub(crate) fn kept(&self) -> PathBuf {
-        self.0.join("kept")
+        self.root.join("kept")
     }
 
     pub(crate) fn kept_by(&self, application: ApplicationId) -> PathBuf {
@@ -233,17 +234,17 @@ impl Layout {
     }
 
     pub(crate) fn cache(&self) -> PathBuf {
-        self.0.join("cache")
+        self.root.join("cache")
     }
 
     /// Copies of cached files, between two containers.
     pub(crate) fn spares(&self) -> PathBuf {
-        self.0.join("spares")
+        self.root.join("spares")
     }
 
     /// The logs of applications that have not finished.
     pub(crate) fn logs(&self) -> PathBuf {
-        self.0.join("logs")
+        self.root.join("logs")
     }
 
     pub(crate) fn logs_of(&self, application: ApplicationId) -> PathBuf {
@@ -252,7 +253,7 @@ impl Layout {
 
     /// The logs of applications that have finished.
     pub(crate) fn history(&self) -> PathBuf {
-        self.0.join("history")
+        self.root.join("history")
     }
 
     pub(crate) fn history_of(&self, application: ApplicationId) -> PathBuf {
@@ -276,7 +277,7 @@ impl Layout {
     }
 
     pub(crate) fn promote_successors_socket(&self) -> io::Result<()> {
-        fs::rename(self.0.join(SUCCESSORS_SOCKET), self.0.join(SOCKET))
+        fs::rename(self.root.join(SUCCESSORS_SOCKET), self.root.join(SOCKET))
     }
 
     fn with_short_path<T>(
@@ -284,51 +285,12 @@ impl Layout {
         name: &str,
         use_path: impl FnOnce(&Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let root = File::open(&self.0)?;
-        use_path(format!("/proc/self/fd/{}/{name}", root.as_raw_fd()).as_ref())
+        let root = File::open(&self.root)?;
+        use_path(&fd_path(&root).join(name))
     }
 
     /// Opens one of the files whose lock says that its process lives.
     pub(crate) fn lock_file(&self, name: &str) -> io::Result<File> {
-        File::options().create(true).append(true).mode(0o600).open(self.0.join(name))
+        File::options().create(true).append(true).mode(0o600).open(self.root.join(name))
     }
-}
-
-pub(crate) fn make_private_dir(path: &Path) -> io::Result<()> {
-    if let Some(parent) = path.parent().filter(|it| !it.exists()) {
-        fs::create_dir_all(parent)?;
-    }
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// Makes a folder if it is missing, and gives it this mode whatever the umask.
-pub(crate) fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
-    make_private_dir(path)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(mode))
-}
-
-/// Replaces a file in one step that a crash of the machine does not undo.
-pub(crate) fn write_durably(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
-    file.sync_data()?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), |it| File::open(it)?.sync_all())
-}
-
-pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
-}
-
-/// A path as the kernel takes it. One that holds a NUL byte becomes empty, and so names no file.
-pub(crate) fn c_path(path: PathBuf) -> CString {
-    CString::new(path.into_os_string().into_vec()).unwrap_or_default()
-}
-
-/// The entries of a folder whose names read as a `T`.
-pub(crate) fn names_in<T: std::str::FromStr>(folder: &Path) -> Vec<T> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

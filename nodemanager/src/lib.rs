@@ -21,6 +21,7 @@ mod event_loop;
 mod fault;
 mod fence;
 mod figures;
+mod files;
 mod gpus;
 mod health;
 mod hierarchy;

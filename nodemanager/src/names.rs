@@ -17,7 +17,8 @@ use ryarn_common::{Digest, Replica};
 use ryarn_process::sync::lock;
 use tokio::sync::{Notify, watch};
 
-use crate::layout::{Folder, Layout, make_dir, names_in, read_json};
+use crate::files::{make_dir, names_in, read_json, short_digest};
+use crate::layout::{Folder, Layout};
 use crate::sandbox::Sandbox;
 
 /// The file that `ryarn service lookup` reads.
@@ -81,8 +82,7 @@ impl Outlook {
     }
 
     pub(crate) fn file(&self) -> String {
-        let digest = Digest::of(format!("{:?}", (&self.domain, &self.own)).as_bytes());
-        format!("hosts-{:.16}", digest.to_string())
+        format!("hosts-{}", short_digest(&format!("{:?}", (&self.domain, &self.own)), 16))
     }
 
     /// A link to that file, by its full path.

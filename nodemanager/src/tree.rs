@@ -5,14 +5,13 @@
 //! or descriptors.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use nix::libc;
+use crate::files::Handle;
 
 /// What lies deeper is moved to the top before it is removed.
 const DEEPEST_REMOVED: usize = 16;
@@ -20,26 +19,13 @@ pub(crate) const DEEPEST_MEASURED: usize = 128;
 /// A file that was written within this time is taken to be growing still.
 const FRESH: Duration = Duration::from_secs(10);
 
-struct OpenFolder(File);
-
-impl OpenFolder {
-    fn open(path: &Path) -> io::Result<Self> {
-        let flags = libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW;
-        File::options().read(true).custom_flags(flags).open(path).map(Self)
+/// Also gives its owner every right to it. What fails here fails the removal too.
+fn open_up(path: &Path) -> io::Result<Handle> {
+    let folder = Handle::of_folder(path)?;
+    if folder.metadata()?.mode() & 0o700 != 0o700 {
+        let _ = fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o700));
     }
-
-    /// Also gives its owner every right to it. What fails here fails the removal too.
-    fn open_up(path: &Path) -> io::Result<Self> {
-        let folder = Self::open(path)?;
-        if folder.0.metadata()?.mode() & 0o700 != 0o700 {
-            let _ = fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o700));
-        }
-        Ok(folder)
-    }
-
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
+    Ok(folder)
 }
 
 /// Removes a file or a whole tree, read-only folders included.
@@ -48,7 +34,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     if fs::remove_dir(path).is_ok() || remove_leaf(path)? {
         return Ok(());
     }
-    let top = OpenFolder::open_up(path)?;
+    let top = open_up(path)?;
     while empty(&top, &top, 0)? {}
     fs::remove_dir(path)
 }
@@ -67,12 +53,12 @@ fn remove_leaf(path: &Path) -> io::Result<bool> {
 }
 
 /// Removes all that it can, and returns whether it has moved something to `top`.
-fn empty(folder: &OpenFolder, top: &OpenFolder, depth: usize) -> io::Result<bool> {
+fn empty(folder: &Handle, top: &Handle, depth: usize) -> io::Result<bool> {
     let remove = |path: &Path| {
         if remove_leaf(path)? {
             return Ok(false);
         }
-        let inner = OpenFolder::open_up(path)?;
+        let inner = open_up(path)?;
         if depth == DEEPEST_REMOVED {
             let name = format!("deep-{:x}", fastrand::u64(..));
             return fs::rename(path, top.path().join(name)).map(|()| true);
@@ -88,9 +74,9 @@ fn empty(folder: &OpenFolder, top: &OpenFolder, depth: usize) -> io::Result<bool
     outcome
 }
 
-/// Calls `visit` for all that is beneath a folder, a folder after what it holds. The path that it gets
-/// leads to that entry whatever is swapped above it, but the entry itself may have become a link.
-/// `visit` gets a path by which to reach each entry, and then its name within the tree.
+/// Calls `visit` for all that is beneath a folder, a folder after what it holds. It gets a path to
+/// the entry, and then its name within the tree. That path holds whatever is swapped above the entry,
+/// but the entry itself may have become a link.
 pub(crate) fn visit_tree(path: &Path, visit: &mut impl FnMut(&Path, &Path, &Metadata)) {
     fn descend(
         path: &Path,
@@ -98,7 +84,7 @@ pub(crate) fn visit_tree(path: &Path, visit: &mut impl FnMut(&Path, &Path, &Meta
         device: u64,
         visit: &mut impl FnMut(&Path, &Path, &Metadata),
     ) {
-        let Ok(folder) = OpenFolder::open(path) else { return };
+        let Ok(folder) = Handle::of_folder(path) else { return };
         let may_descend = name.components().count() < DEEPEST_MEASURED;
         for entry in fs::read_dir(folder.path()).into_iter().flatten().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
@@ -121,7 +107,7 @@ pub(crate) fn merge_tree(
     to: &Path,
     clash: &impl Fn(&Path, &Path) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (from, to) = (OpenFolder::open(from)?, OpenFolder::open_up(to)?);
+    let (from, to) = (Handle::of_folder(from)?, open_up(to)?);
     for entry in fs::read_dir(from.path())?.collect::<io::Result<Vec<_>>>()? {
         let (source, target) = (entry.path(), to.path().join(entry.file_name()));
         match fs::symlink_metadata(&target) {
@@ -200,7 +186,7 @@ impl<F: Fn(&Metadata) -> bool> Tally<F> {
     }
 
     fn add_tree(&mut self, path: &Path, depth: usize) {
-        let Ok(folder) = OpenFolder::open(path) else { return };
+        let Ok(folder) = Handle::of_folder(path) else { return };
         for entry in fs::read_dir(folder.path()).into_iter().flatten().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
             self.add(&metadata);
@@ -228,12 +214,12 @@ mod tests {
         fs::write(outside.join("file"), vec![1; 1 << 20]).unwrap();
         fs::set_permissions(&outside, fs::Permissions::from_mode(0o555)).unwrap();
         fs::create_dir(&tree).unwrap();
-        let mut folder = OpenFolder::open(&tree).unwrap();
+        let mut folder = Handle::of_folder(&tree).unwrap();
         for _ in 0..3000 {
             symlink(&outside, folder.path().join("link")).unwrap();
             fs::create_dir(folder.path().join("inner")).unwrap();
             fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o500)).unwrap();
-            folder = OpenFolder::open(&folder.path().join("inner")).unwrap();
+            folder = Handle::of_folder(&folder.path().join("inner")).unwrap();
         }
         assert!(Tally::of(&tree, |_| true).total.is_too_deep);
         remove_tree(&tree).unwrap();
@@ -252,7 +238,7 @@ mod tests {
         ["outside", "tree/inner/file"].iter().for_each(|it| fs::write(path(it), &noise).unwrap());
         fs::hard_link(path("tree/inner/file"), path("tree/again")).unwrap();
         symlink(root.path(), path("tree/link")).unwrap();
-        File::create(path("tree/hollow")).unwrap().set_len(1 << 30).unwrap();
+        fs::File::create(path("tree/hollow")).unwrap().set_len(1 << 30).unwrap();
         assert_eq!(Tally::of(&path("tree"), |_| true).total.bytes >> 20, 1);
     }
 }

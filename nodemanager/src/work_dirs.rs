@@ -11,6 +11,7 @@ use anyhow::{Context, anyhow, ensure};
 use tokio::time::timeout;
 
 use crate::disk::{Condition, DISK_TIMEOUT};
+use crate::files::read_json;
 use crate::keeper::presence::Keepers;
 use crate::layout::Layout;
 use crate::mount_point::MountPoint;
@@ -43,7 +44,7 @@ async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 async fn recorded_mount_points(folders: &[PathBuf]) -> MountPoints {
     let mut all = MountPoints::new();
     for file in folders.iter().map(|it| it.join(MOUNTS_FILE)) {
-        let read = on_disk(|| serde_json::from_slice::<MountPoints>(&fs::read(file).ok()?).ok());
+        let read = on_disk(move || read_json::<MountPoints>(&file));
         all.extend(read.await.flatten().unwrap_or_default());
     }
     all

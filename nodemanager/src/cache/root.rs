@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::unpack::Error;
-use crate::layout::names_in;
+use crate::files::names_in;
 
 /// The tree itself, or its only folder if the archive was packed from one level above.
 pub(super) fn find_top(tree: PathBuf) -> Result<PathBuf, Error> {

@@ -25,7 +25,8 @@ use super::fetch::Source;
 use super::place::{self, Survey};
 use super::{root, unpack};
 use crate::fault::{blocking, node_fault};
-use crate::layout::{Layout, names_in};
+use crate::files::names_in;
+use crate::layout::Layout;
 use crate::release::Janitor;
 
 const FORMAT: u32 = 3;

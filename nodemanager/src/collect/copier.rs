@@ -23,7 +23,8 @@ use tokio::time::{sleep, timeout};
 use super::hand_in::send_logs;
 use super::index::{LogIndex, Outputs};
 use super::reader::LogReader;
-use crate::layout::{Layout, names_in};
+use crate::files::names_in;
+use crate::layout::Layout;
 use crate::provisioning::Provisioning;
 use crate::release::{Janitor, LogPin};
 

@@ -9,7 +9,8 @@ use std::path::Path;
 use ryarn_common::ApplicationId;
 use ryarn_common::protocol::ContainerEnd;
 
-use crate::layout::{Layout, make_private_dir};
+use crate::files::make_private_dir;
+use crate::layout::Layout;
 
 const FILE: &str = "ends";
 /// These come out of the descriptors that the NodeManager keeps back for itself.

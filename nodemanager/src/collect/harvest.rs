@@ -5,14 +5,13 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use nix::libc;
 
+use crate::files::Handle;
 use crate::layout::{Layout, jail};
 use crate::sandbox::Sandbox;
 
@@ -26,29 +25,16 @@ fn written(layout: &Layout, sandbox: &Sandbox) -> (PathBuf, PathBuf) {
     match (start.strip_prefix(jail::FOLDER), start.strip_prefix("/")) {
         (Ok(inside), _) if sandbox.has_root() => (sandbox.home(layout), inside.into()),
         (_, Ok(inside)) if sandbox.has_root() => {
-            (layout.folder(sandbox.folder).join("overlay/upper"), inside.into())
+            (layout.overlay(sandbox.folder).join("upper"), inside.into())
         }
         _ => (sandbox.home(layout), start),
     }
 }
 
-/// A file that is held without being read, whatever its path leads to by now.
-struct Held(File);
-
-impl Held {
-    fn open(path: &Path, flags: i32) -> io::Result<Self> {
-        File::options().read(true).custom_flags(libc::O_PATH | flags).open(path).map(Self)
-    }
-
-    /// Follows links, but holds only what lies beneath `tree`.
-    fn beneath(tree: &Path, path: &Path) -> Option<Self> {
-        let held = Self::open(&tree.join(path), 0).ok()?;
-        fs::read_link(held.path()).ok()?.starts_with(tree.canonicalize().ok()?).then_some(held)
-    }
-
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
+/// Follows links, but holds only what lies beneath `tree`.
+fn hold_beneath(tree: &Path, path: &Path) -> Option<Handle> {
+    let held = Handle::of_target(&tree.join(path)).ok()?;
+    fs::read_link(held.path()).ok()?.starts_with(tree.canonicalize().ok()?).then_some(held)
 }
 
 /// Something that the task made, and that is neither an output nor what programs leave unasked.
@@ -60,9 +46,9 @@ pub(crate) fn find_leftover(layout: &Layout, sandbox: &Sandbox) -> Option<Box<st
     if is_own_folder != (start == Path::new("")) {
         return None;
     }
-    let held = if is_own_folder { None } else { Some(Held::beneath(&tree, &start)?) };
+    let held = if is_own_folder { None } else { Some(hold_beneath(&tree, &start)?) };
     let expected = Vec::from_iter(shipped.iter().chain(&harvest.outputs).map(Path::new));
-    let found = find_unexpected(&held.as_ref().map_or(tree, Held::path), "".as_ref(), &expected);
+    let found = find_unexpected(&held.as_ref().map_or(tree, Handle::path), "".as_ref(), &expected);
     found.map(|it| it.to_string_lossy().into())
 }
 
@@ -77,7 +63,7 @@ fn find_unexpected(folder: &Path, name: &Path, expected: &[&Path]) -> Option<Pat
         } else if !kind.is_dir() {
             return kind.is_file().then_some(name);
         }
-        let held = Held::open(&entry.path(), libc::O_NOFOLLOW).ok()?;
+        let held = Handle::of_entry(&entry.path()).ok()?;
         match expected.iter().any(|it| it.starts_with(&name)) {
             true => find_unexpected(&held.path(), &name, expected),
             false => fs::read_dir(held.path()).ok()?.next().map(|_| name),
@@ -92,8 +78,8 @@ pub(super) fn pack(layout: &Layout, sandbox: &Sandbox, to: impl Write) -> io::Re
     let archive = tar::Builder::new(GzEncoder::new(to, Compression::none()));
     let mut packer = Packer { archive, owner: fs::metadata(&tree)?.uid() };
     for path in sandbox.harvest.iter().flat_map(|it| &it.outputs) {
-        let held = Held::beneath(&tree, &start.join(path));
-        let has_content = |it: &Held| it.0.metadata().is_ok_and(|it| it.is_file() || it.is_dir());
+        let held = hold_beneath(&tree, &start.join(path));
+        let has_content = |it: &Handle| it.metadata().is_ok_and(|it| it.is_file() || it.is_dir());
         let held = held.filter(has_content).ok_or_else(|| {
             io::Error::other(format!(
                 "it left no file or folder `{path}` in the folder where it started, and a link \
@@ -118,21 +104,21 @@ fn header(metadata: &Metadata) -> tar::Header {
 }
 
 impl<W: Write> Packer<W> {
-    fn add(&mut self, held: &Held, name: &Path, depth: usize) -> io::Result<()> {
+    fn add(&mut self, held: &Handle, name: &Path, depth: usize) -> io::Result<()> {
         let at = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot keep `{}`: {error}", name.display()))
         };
         let entries = self.add_one(held, name, depth).map_err(at)?;
         for entry in entries {
-            let inner = Held::open(&held.path().join(&entry), libc::O_NOFOLLOW).map_err(at)?;
+            let inner = Handle::of_entry(&held.path().join(&entry)).map_err(at)?;
             self.add(&inner, &name.join(entry), depth + 1)?;
         }
         Ok(())
     }
 
     /// Returns the names that a folder holds. Sockets and pipes hold nothing, and are left out.
-    fn add_one(&mut self, held: &Held, name: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
-        let metadata = held.0.metadata()?;
+    fn add_one(&mut self, held: &Handle, name: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
+        let metadata = held.metadata()?;
         let mut header = header(&metadata);
         if metadata.is_dir() {
             if depth == DEEPEST {
@@ -142,7 +128,7 @@ impl<W: Write> Packer<W> {
             return fs::read_dir(held.path())?.map(|it| Ok(it?.file_name().into())).collect();
         }
         if metadata.is_symlink() {
-            self.archive.append_link(&mut header, name, nix::fcntl::readlinkat(&held.0, "")?)?;
+            self.archive.append_link(&mut header, name, held.read_link()?)?;
         } else if metadata.is_file() {
             if metadata.nlink() > 1 && metadata.uid() != self.owner && metadata.mode() & 0o004 == 0
             {
@@ -151,7 +137,7 @@ impl<W: Write> Packer<W> {
             }
             let mut content = File::open(held.path())?.take(metadata.len());
             self.archive.append_data(&mut header, name, &mut content)?;
-            if content.limit() > 0 || held.0.metadata()?.len() != metadata.len() {
+            if content.limit() > 0 || held.metadata()?.len() != metadata.len() {
                 return Err(io::Error::other("it changed after the task had ended"));
             }
         }

@@ -14,7 +14,8 @@ use super::ends::EndsWriter;
 use super::holds::{Holds, READER_TIMEOUT};
 use super::index::{LogIndex, Outputs};
 use super::segments::segment_name;
-use crate::layout::{Layout, make_private_dir};
+use crate::files::make_private_dir;
+use crate::layout::Layout;
 use crate::release::Janitor;
 
 pub(crate) struct OpenLogs {

@@ -13,7 +13,8 @@ use ryarn_common::{ContainerId, Size};
 
 use super::segment_write::SegmentWrite;
 use super::segments::{ACK_BYTES, Extent, OutputId, segment_name};
-use crate::layout::{Layout, c_path};
+use crate::files::c_path;
+use crate::layout::Layout;
 
 /// So between three quarters of the cap and all of it is kept.
 const SEGMENTS: u64 = 4;

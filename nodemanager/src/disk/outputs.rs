@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use ryarn_common::{ApplicationId, ContainerId};
 
-use crate::layout::{Layout, names_in};
+use crate::files::names_in;
+use crate::layout::Layout;
 use crate::tree::Total;
 
 /// The segments of one or more containers' outputs.

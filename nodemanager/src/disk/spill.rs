@@ -17,7 +17,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::condition::{Condition, DISK_TIMEOUT, keep_checking};
-use crate::layout::{Layout, names_in};
+use crate::files::names_in;
+use crate::layout::Layout;
 use crate::release::Janitor;
 
 pub(crate) struct SpillDisk {

@@ -9,7 +9,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 
 use super::device::{DeviceFile, DeviceNumber, Gpu};
-use crate::layout::names_in;
+use crate::files::names_in;
 
 /// The kernel has set this major number aside for the driver.
 const MAJOR: u32 = 195;

@@ -9,8 +9,8 @@ use nix::mount::{MsFlags, mount};
 
 use super::mounts::Tree;
 use crate::confinement::Root;
+use crate::files::{make_dir, names_in};
 use crate::gpus::path_in_image;
-use crate::layout::{make_dir, names_in};
 
 const HARMLESS: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
 /// How the names of the devices begin that a container with GPUs has too.

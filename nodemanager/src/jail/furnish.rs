@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{fchdir, fchownat};
 
 use super::mounts::Tree;
-use crate::layout::names_in;
+use crate::files::names_in;
 
 /// Is in a volume while that is being filled, so that a crash leaves no half of that for the whole.
 const FILLING: &str = ".ryarn-filling";

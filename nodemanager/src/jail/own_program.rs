@@ -4,7 +4,6 @@
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 
 use super::mounts::Tree;
+use crate::files::fd_path;
 use crate::layout::jail;
 
 /// A path in the jail, while that is only the current folder.
@@ -31,7 +31,7 @@ pub(super) fn bring(path: &Path, open: Option<&File>) -> io::Result<Vec<PathBuf>
         // It has been replaced since the node started, so only what is open still leads to it.
         let Some(file) = open else { return Ok(Vec::new()) };
         fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        program = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
+        program = fd_path(file);
     }
     let mut words = Vec::new();
     for (library, is_loader) in loaded_libraries() {

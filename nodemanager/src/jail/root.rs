@@ -7,7 +7,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,8 @@ use super::view::{HOSTS, RESOLVER, resolver_file};
 use super::{devices, init, restrictions};
 use crate::accounts::Account;
 use crate::confinement::{Bind, BindKind, Root};
-use crate::layout::{jail, make_dir};
+use crate::files::{fd_path, make_dir};
+use crate::layout::jail;
 
 /// A bare root has them empty, and in memory.
 const SCRATCH_FOLDERS: [&str; 2] = ["/tmp", "/run"];
@@ -123,7 +124,7 @@ impl Jail<'_> {
         let opened = nix::fcntl::open(source, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
         own.map(setfsuid);
         let opened = opened?;
-        let real = fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd()))?;
+        let real = fs::read_link(fd_path(&opened))?;
         match self.root.hidden.iter().find(|it| real.starts_with(it) || it.starts_with(&real)) {
             Some(hidden) => Err(io::Error::other(format!(
                 "the host's {} is closed to containers",

@@ -11,6 +11,7 @@ use super::ids;
 use super::mounts::{Tree, bind, during, leave_host, mount_empty, mount_proc};
 use crate::accounts::Account;
 use crate::confinement::{Identity, View};
+use crate::files::fd_path;
 use crate::layout::Layout;
 
 /// Linux takes this from 5.8 on. Before that, the number would have changed the host's `/proc` too.
@@ -115,7 +116,7 @@ fn open_way(layout: &Layout, closed: &Path) -> io::Result<()> {
     mount_empty(closed)?;
     for (file, path) in held {
         std::fs::create_dir_all(path)?;
-        bind(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)).as_ref(), path)?;
+        bind(&fd_path(&file), path)?;
     }
     Ok(())
 }

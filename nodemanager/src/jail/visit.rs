@@ -25,6 +25,7 @@ use tokio::process::Command;
 use super::{ids, init, restrictions};
 use crate::confinement::Identity;
 use crate::descriptors::close_all_but;
+use crate::files::fd_path;
 use crate::hierarchy::OwnCgroups;
 
 const OTHER_NAMESPACES: [&str; 4] = ["ipc", "uts", "net", "mnt"];
@@ -65,11 +66,7 @@ impl Running {
     }
 
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        fs::read(self.path().join(name))
-    }
-
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+        fs::read(fd_path(&self.0).join(name))
     }
 
     /// Unset if it is the node's own.
@@ -84,7 +81,7 @@ impl Running {
         let variables = String::from_utf8_lossy(&self.read("environ")?).into_owned();
         let pairs = variables.split('\0').filter_map(|it| it.split_once('='));
         let env = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        Ok(Entry { env, folder: fs::read_link(self.path().join("cwd"))?, user: None })
+        Ok(Entry { env, folder: fs::read_link(fd_path(&self.0).join("cwd"))?, user: None })
     }
 
     /// Both ends of a new terminal, which is one of the container's own, so that it has a name there.

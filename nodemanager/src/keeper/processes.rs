@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 use ryarn_common::{Size, mib};
 
+use crate::files::names_in;
 use crate::hierarchy::{field, read_small};
-use crate::layout::{Folder, names_in};
+use crate::layout::Folder;
 
 /// How long a stray of unknown origin that survives KILL holds up the end of other containers.
 const STRAY_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use ryarn_network::{Cni, Member, Namespace};
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{Layout, make_private_dir, names_in, read_json};
+use crate::files::{make_private_dir, names_in, read_json};
+use crate::layout::Layout;
 
 /// How each id, and so each record's name, begins.
 const PREFIX: &str = "ryarn-";

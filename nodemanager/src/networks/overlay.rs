@@ -4,13 +4,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use ryarn_common::NodeId;
 use ryarn_common::protocol::Subnets;
 use ryarn_common::token::Key;
-use ryarn_common::{Digest, NodeId};
 use ryarn_network::{Cni, Member, Mesh, Peer};
 use tokio::sync::watch;
 
-use crate::layout::{Layout, make_private_dir, read_json, write_durably};
+use crate::files::{make_private_dir, read_json, short_digest, write_durably};
+use crate::layout::Layout;
 
 pub(super) struct Overlay {
     layout: Layout,
@@ -67,7 +68,7 @@ impl Overlay {
         let own = subnets.iter().find(|it| it.node == self.node).context("it has no subnet")?;
         let cluster = self.key.borrow().as_ref().map(|it| it.cluster.clone()).unwrap_or_default();
         let mesh = Mesh {
-            network: u32::from_str_radix(&Digest::of(cluster.as_bytes()).to_string()[..6], 16)?,
+            network: u32::from_str_radix(&short_digest(&cluster, 6), 16)?,
             range: range.parse()?,
             subnet: own.subnet.parse()?,
             host: address_of(&self.node)

@@ -6,14 +6,14 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::fcntl::{OFlag, open, openat, renameat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use crate::files::fd_path;
 use crate::tree::remove_tree;
 
 const FOLDER: OFlag =
@@ -108,16 +108,13 @@ impl KeptFolder {
     /// Removes one of its folders, with all that is in it.
     pub fn remove_folder(&self, name: &str) -> io::Result<()> {
         self.step(name, FOLDER)?;
-        remove_tree(&self.path().join(name))
+        remove_tree(&fd_path(&self.folder).join(name))
     }
 
     /// The names of what it holds.
     pub fn names(&self) -> io::Result<impl Iterator<Item = String>> {
-        Ok(fs::read_dir(self.path())?.filter_map(|it| it.ok()?.file_name().into_string().ok()))
-    }
-
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.folder.as_raw_fd()).into()
+        Ok(fs::read_dir(fd_path(&self.folder))?
+            .filter_map(|it| it.ok()?.file_name().into_string().ok()))
     }
 }
 

@@ -15,10 +15,10 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::server::Server;
 use super::{exec, forward};
+use crate::files::read_json;
 use crate::inbox::Input;
 use crate::jail::Running;
 use crate::keeper::processes::Family;
-use crate::layout::read_json;
 use crate::sandbox::Sandbox;
 
 /// How soon a visit ends once its container has.

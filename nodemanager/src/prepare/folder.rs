@@ -10,7 +10,8 @@ use std::path::Path;
 use ryarn_common::Exit;
 
 use super::preparer::{Draft, Preparer};
-use crate::layout::{Folder, Layout, make_dir, names_in};
+use crate::files::{make_dir, names_in};
+use crate::layout::{Folder, Layout};
 use crate::release::Janitor;
 use crate::sandbox::Sandbox;
 

@@ -10,7 +10,8 @@ use tokio::time::timeout;
 use super::preparer::{Draft, Preparer};
 use crate::accounts::{Account, hand_over};
 use crate::disk::{DISK_TIMEOUT, SpillDisks};
-use crate::layout::{Layout, make_private_dir};
+use crate::files::make_private_dir;
+use crate::layout::Layout;
 use crate::release::Janitor;
 
 pub(super) struct KeptPreparer {

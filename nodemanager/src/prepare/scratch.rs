@@ -8,14 +8,15 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ryarn_common::{Digest, Exit};
+use ryarn_common::Exit;
 
 use super::preparer::{Draft, Preparer};
 use crate::annexes::Annexes;
 use crate::confinement::View;
 use crate::fault::{blocking, node_fault};
+use crate::files::{make_dir, short_digest};
 use crate::jail::Powers;
-use crate::layout::{Folder, make_dir};
+use crate::layout::Folder;
 use crate::release::Janitor;
 use crate::sandbox::Sandbox;
 
@@ -55,9 +56,8 @@ fn make_mount_point(programs: &Path) -> io::Result<PathBuf> {
 }
 
 fn key(covered: &Path, sandbox: &Sandbox) -> String {
-    let digest =
-        Digest::of(format!("{}\0{}", covered.display(), sandbox.allocation.user).as_bytes());
-    format!("scratch-{:.32}", digest.to_string())
+    let name = format!("{}\0{}", covered.display(), sandbox.allocation.user);
+    format!("scratch-{}", short_digest(&name, 32))
 }
 
 /// The ways to the node's own folders are root's, so no user can put a link in their place.

@@ -12,13 +12,14 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use nix::unistd::geteuid;
-use ryarn_common::{ApplicationId, Digest, Exit, Size};
+use ryarn_common::{ApplicationId, Exit, Size};
 use ryarn_process::sync::lock;
 use tokio::sync::Semaphore;
 
 use super::preparer::{Draft, Preparer};
 use crate::accounts::{Account, hand_over};
-use crate::layout::{Layout, make_private_dir, names_in};
+use crate::files::{make_private_dir, names_in, short_digest};
+use crate::layout::Layout;
 use crate::tree::{Tally, remove_tree};
 
 const FOLDER: &str = "user-caches";
@@ -34,7 +35,7 @@ pub(super) struct UserCachePreparer {
 
 /// The account is part of the name, since the node's rules may come to choose another.
 fn name_of(user: &str, uid: u32) -> String {
-    format!("{uid}-{}", &Digest::of(user.as_bytes()).to_string()[..32])
+    format!("{uid}-{}", short_digest(user, 32))
 }
 
 /// In a container: its user's cache, which lies beside the application's `kept` folder.

@@ -17,7 +17,8 @@ use ryarn_process::sync::lock;
 use tokio::sync::oneshot;
 
 use super::clock_steps::Steps;
-use crate::layout::{Layout, names_in};
+use crate::files::names_in;
+use crate::layout::Layout;
 use crate::tree::remove_tree;
 
 /// How soon to look again at logs that are due but in use.

@@ -20,13 +20,14 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::files::make_private_dir;
 use crate::keeper::leftovers;
 use crate::keeper::presence::{self, Keepers};
 use crate::keeper::protocol::{
     Event, Greeting, Lines, ProgramId, Request, Setup, Snapshot, Succession, VERSION,
 };
 use crate::keeper::silence::{REPLACED_AFTER, Remedy, Silence, WOKEN_AFTER};
-use crate::layout::{KEEPER_LOCK, KEEPER_LOG, Layout, make_private_dir};
+use crate::layout::{KEEPER_LOCK, KEEPER_LOG, Layout};
 
 /// Longer than a keeper takes to give up on processes that outlive KILL.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);

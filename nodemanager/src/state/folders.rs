@@ -18,7 +18,8 @@ use ryarn_process::sync::lock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::layout::{Folder, Layout, make_dir, names_in, read_json, write_durably};
+use crate::files::{make_dir, names_in, read_json, short_digest, write_durably};
+use crate::layout::{Folder, Layout};
 use crate::sandbox::Sandbox;
 use crate::tree::{merge_tree, remove_tree, visit_tree};
 
@@ -62,8 +63,7 @@ struct Record {
 /// It differs once a file has been written or moved.
 fn mark(name: &Path, it: &Metadata) -> String {
     let content = (!it.is_dir()).then(|| (it.len(), it.mtime(), it.mtime_nsec()));
-    let facts = format!("{:?}", (name, it.ino(), content));
-    format!("{:.16}", Digest::of(facts.as_bytes()).to_string())
+    short_digest(&format!("{:?}", (name, it.ino(), content)), 16)
 }
 
 impl Record {

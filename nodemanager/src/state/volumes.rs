@@ -10,13 +10,14 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use ryarn_common::{Digest, Holdings, NodeId, ReplicaSpec, Size, Volume, VolumeSpec};
+use ryarn_common::{Holdings, NodeId, ReplicaSpec, Size, Volume, VolumeSpec};
 use ryarn_process::sync::lock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::accounts::{Account, hand_over};
-use crate::layout::{Folder, Layout, make_dir, names_in, read_json, write_durably};
+use crate::files::{make_dir, names_in, read_json, short_digest, write_durably};
+use crate::layout::{Folder, Layout};
 use crate::release::Janitor;
 use crate::tree::{Tally, visit_tree};
 
@@ -126,10 +127,7 @@ impl Volumes {
     ) -> io::Result<Volume> {
         let (ReplicaSpec { service, component, index, .. }, VolumeSpec { name, size, .. }) =
             (replica.clone(), spec.clone());
-        let prefix = format!(
-            "{service}.{component}.{index}.{name}.{:.16}.",
-            Digest::of(user.as_bytes()).to_string()
-        );
+        let prefix = format!("{service}.{component}.{index}.{name}.{}.", short_digest(user, 16));
         let mut known: Vec<_> =
             lock(&self.0.state).all.iter().map(|(id, it)| (it.is_none(), id.clone())).collect();
         known.sort();

@@ -6,7 +6,7 @@ use tar::EntryType;
 use zip::write::SimpleFileOptions;
 
 use super::*;
-use crate::layout::names_in;
+use crate::files::names_in;
 
 #[derive(Clone, Copy)]
 enum Item<'a> {

@@ -14,8 +14,9 @@ use ryarn_common::{ContainerId, Size};
 use serde::{Deserialize, Serialize};
 
 use super::delegation;
+use crate::descriptors::park;
 use crate::hierarchy::{OwnCgroups, field, processes_in, read_number, read_small, subtree, write};
-use crate::keeper::launch::{Entrance, park};
+use crate::keeper::launch::Entrance;
 
 /// The kernel gives up on an allocation a little short of the limit.
 const LIMIT_SLACK: u64 = 4 << 20;

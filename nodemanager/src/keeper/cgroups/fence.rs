@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::libc;
-use ryarn_common::Digest;
 
 use super::cgroup::Cgroup;
+use crate::files::short_digest;
 use crate::gpus::DeviceNumber;
 use crate::hierarchy::write;
 use crate::keeper::launch::Entrance;
@@ -68,7 +68,7 @@ fn shared_cgroup(parent: &Cgroup, devices: &[DeviceNumber]) -> io::Result<PathBu
     let home: &Path =
         parent.devices.as_ref().ok_or(io::Error::other("it is not mounted by itself"))?;
     let rules = Vec::from_iter(devices.iter().map(|it| format!("c {}:{} rwm", it.0, it.1)));
-    let folder = home.join(&Digest::of(rules.concat().as_bytes()).to_string()[..16]);
+    let folder = home.join(short_digest(&rules.concat(), 16));
     fs::create_dir_all(&folder)?;
     rules.iter().try_for_each(|it| write(&folder.join("devices.deny"), it))?;
     Ok(folder)

@@ -14,4 +14,3 @@ pub(super) use self::ports::PortLease;
 pub(super) use self::report::Report;
 pub(super) use self::spawn::{Entrance, Spawner, shed_inheritance};
 pub(super) use self::starter::{Started, start};
-pub(super) use crate::descriptors::{leave_table, park, take_stdin};

@@ -12,8 +12,9 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{self, UnlinkatFlags};
 
 use crate::collect::SegmentWrite;
+use crate::files::c_path;
 use crate::keeper::core::{FolderFacts, FolderId};
-use crate::layout::{Folder, Layout, c_path};
+use crate::layout::{Folder, Layout};
 
 pub(super) enum DiskJob {
     /// Makes a container's folder, unless its preparation has.

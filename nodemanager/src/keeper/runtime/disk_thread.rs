@@ -14,7 +14,7 @@ use ryarn_process::sync::lock;
 
 use super::disk_job::DiskJob;
 use super::token::DISK;
-use crate::keeper::launch::leave_table;
+use crate::descriptors::leave_table;
 
 const STACK_BYTES: usize = 256 << 10;
 

@@ -21,6 +21,7 @@ use super::token::{self, Source, interest};
 use crate::collect::STREAMS;
 use crate::cores::Cpu;
 use crate::fault::node_fault;
+use crate::files::c_path;
 use crate::hierarchy::{OwnCgroups, machine_size};
 use crate::keeper::cgroups::{Cpusets, Leases, Parent, fence};
 use crate::keeper::core::{Core, FolderFacts, FolderId, Input, Machine, Operation, Remains};
@@ -29,7 +30,7 @@ use crate::keeper::leftovers;
 use crate::keeper::log;
 use crate::keeper::processes::{self, Family, Strays};
 use crate::keeper::protocol::{Event, Launch, Record, Setup, Succession};
-use crate::layout::{Folder, KEEPER_LOG, Layout, c_path};
+use crate::layout::{Folder, KEEPER_LOG, Layout};
 use crate::sandbox::Sandbox;
 
 /// A line for the keeper's log is dropped while this many jobs wait for the disk.

@@ -8,6 +8,7 @@ mod forward;
 mod guard;
 mod kept;
 mod listener;
+mod metrics;
 mod monitor;
 mod readers;
 mod server;

@@ -12,7 +12,7 @@ use super::preparer::{Draft, Preparer};
 use crate::fault::node_fault;
 use crate::jail::Powers;
 use crate::layout::Layout;
-use crate::names::{Names, Outlook};
+use crate::names::{HostsFile, Names};
 use crate::sandbox::Sandbox;
 
 pub(super) struct NamesPreparer {
@@ -44,7 +44,7 @@ impl Preparer for NamesPreparer {
             return Ok(());
         }
         self.names.add_reader(sandbox);
-        let link = self.layout.names().join(Outlook::of(sandbox).link());
+        let link = self.layout.names().join(HostsFile::of(sandbox).link());
         self.names.catch_up(!link.exists()).await;
         if !link.exists() {
             return Err(node_fault("write the names of services", &io::ErrorKind::NotFound.into()));

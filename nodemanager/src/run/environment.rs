@@ -17,7 +17,7 @@ use crate::confinement::{BindKind, Confinement, Root};
 use crate::gpus::Inventory;
 use crate::keeper::protocol::{CONTAINER_DIR, HOST_DIR, Launch};
 use crate::layout::{Layout, SECRET_FILE, jail};
-use crate::names::{Outlook, REPLICAS_FILE, hostname};
+use crate::names::{HostsFile, REPLICAS_FILE, hostname};
 use crate::prepare::{Provisions, RootProvision};
 use crate::sandbox::Sandbox;
 
@@ -191,7 +191,7 @@ impl Environment {
         let root = root.map(|it| Root {
             binds: places.into_binds(),
             folder_to_make: start.clone(),
-            hosts: Path::new(jail::NAMES).join(Outlook::of(&sandbox).file()),
+            hosts: Path::new(jail::NAMES).join(HostsFile::of(&sandbox).name()),
             hostname: sandbox.own_address.as_ref().map(|_| hostname(&sandbox)),
             has_gpus: gpus.has_gpus,
             gpu_files: gpus.files,

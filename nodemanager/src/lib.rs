@@ -37,6 +37,7 @@ mod port;
 mod prepare;
 mod provisioning;
 pub mod reclamation;
+mod recovery;
 mod release;
 mod run;
 mod sandbox;

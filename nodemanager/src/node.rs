@@ -1,9 +1,8 @@
-//! Puts a NodeManager together, and takes up what an earlier one left in its work folder.
+//! Puts a NodeManager together, and runs it.
 //!
 //! Invariant: one NodeManager at a time has a work folder. Only an orderly stop ends containers;
 //! after any other end they are there for the next one to adopt.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,8 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use ryarn_common::protocol::NodeInfo;
 use ryarn_common::token::Secret;
-use ryarn_common::{ApplicationId, Resources, Size};
-use ryarn_config::{NodeConfig, ReclamationConfig, RmConfig, TlsConfig};
+use ryarn_common::{Resources, Size};
+use ryarn_config::{NodeConfig, ReclamationConfig, TlsConfig};
 use ryarn_net::tls::Identity;
 use ryarn_process::supervisor::Stop;
 use ryarn_server::connection::Peer;
@@ -22,26 +21,26 @@ use tokio::sync::{mpsc, watch};
 use crate::accounts::Accounts;
 use crate::annexes::Annexes;
 use crate::cache::Cache;
-use crate::collect::{Deliveries, LogCopier, OpenLogs, Outputs};
-use crate::core::Core;
+use crate::collect::{Deliveries, LogCopier, OpenLogs};
 use crate::cores::CoreBook;
 use crate::disk::{DiskWatch, SpillDisks};
 use crate::event_loop::{EventLoop, Parts};
-use crate::files::names_in;
-use crate::gpus::{Gpu, Inventory, Wishes};
+use crate::gpus::{GpuSettings, Inventory};
 use crate::health::Health;
 use crate::hierarchy::machine_size;
 use crate::inbox::Input;
 use crate::jail::{IMAGE_IDS, Powers};
 use crate::keeper::io_weight;
-use crate::keeper::protocol::{ProgramId, Record, Setup, Succession};
-use crate::layout::{Folder, Layout};
+use crate::keeper::protocol::{ProgramId, Setup, Succession};
+use crate::layout::Layout;
 use crate::names::Names;
 use crate::networks::{self, Networks};
 use crate::port::{Api, HadoopDialects, IpcStream, Port, Server};
 use crate::prepare::{Means, Preparers};
+use crate::recovery::recover;
 use crate::release::Janitor;
 use crate::run::{Environment, Link, with_leftovers};
+use crate::space::Space;
 use crate::state::{LeftFolders, Volumes};
 use crate::tree::remove_tree;
 use crate::upkeep::Upkeep;
@@ -107,19 +106,12 @@ impl NodeManager {
         let lock = work_dirs::lock(&layout).await?;
         let port = Port::open(&address, &rm, token, &layout, &config).await?;
         let id = port.id().clone();
-        ensure!(
-            (IMAGE_IDS..u32::MAX - IMAGE_IDS).contains(&config.first_image_id),
-            "`first_image_id` must begin {IMAGE_IDS} ids that no account has; leave it out"
-        );
-        ensure!(
-            ordinal == 0 || config.resources.get(Resources::WHOLE_CORES).is_none_or(|it| *it == 0),
-            "nodes on one machine cannot keep each other off whole cores; start one node, or \
-             remove `whole-cores` from its resources"
-        );
+        check(&config, ordinal)?;
         let janitor = Janitor::start(&layout, &config).context("cannot start a thread")?;
         let holdings = watch::Sender::default();
         let volumes = Volumes::open(layout.clone(), id.clone(), janitor.clone(), holdings.clone());
-        let (mut inventory, gpus) = Inventory::discover(&Wishes::read(&config, ordinal)?).await;
+        let (mut inventory, gpus) =
+            Inventory::discover(&GpuSettings::read(&config, ordinal)?).await;
         let offered = inventory.offered.clone();
         let mut capacity = capacity(&config, &layout)?.with(Resources::GPU, offered.len() as u64);
         // What they take is not free, but the scheduler books it to their replicas.
@@ -344,6 +336,19 @@ pub async fn clean_up(work_dir: &Path) -> anyhow::Result<()> {
     Ok(tokio::task::spawn_blocking(clear).await??)
 }
 
+fn check(config: &NodeConfig, ordinal: u32) -> anyhow::Result<()> {
+    ensure!(
+        (IMAGE_IDS..u32::MAX - IMAGE_IDS).contains(&config.first_image_id),
+        "`first_image_id` must begin {IMAGE_IDS} ids that no account has; leave it out"
+    );
+    ensure!(
+        ordinal == 0 || config.resources.get(Resources::WHOLE_CORES).is_none_or(|it| *it == 0),
+        "nodes on one machine cannot keep each other off whole cores; start one node, or \
+         remove `whole-cores` from its resources"
+    );
+    Ok(())
+}
+
 fn capacity(config: &NodeConfig, layout: &Layout) -> anyhow::Result<Resources> {
     let (memory, vcores) = config.memory.zip(config.vcores).unwrap_or_else(|| {
         let (memory, vcores) = machine_size();
@@ -354,9 +359,8 @@ fn capacity(config: &NodeConfig, layout: &Layout) -> anyhow::Result<Resources> {
     capacity.disk = match config.disk {
         Some(disk) => disk,
         None => {
-            let disk =
-                nix::sys::statvfs::statvfs(layout.root()).context("cannot measure the disk")?;
-            Size::from_bytes(disk.blocks_available().saturating_mul(disk.fragment_size()))
+            let space = Space::measure(layout.root(), None).context("cannot measure the disk")?;
+            Size::from_bytes(space.free.bytes)
         }
     };
     Ok(config.resources.iter().fold(capacity, |all, (name, amount)| all.with(name, *amount)))
@@ -371,59 +375,4 @@ fn oversold(capacity: &Resources) -> Option<String> {
              if they really use more"
         )
     })
-}
-
-/// Rebuilds the node's state from the keeper's records and the folders on disk.
-fn recover(
-    mut parts: Parts,
-    keeper: Link,
-    mut records: Vec<Record>,
-    gpus: Vec<Gpu>,
-    cores: CoreBook,
-    has_old_keeper: bool,
-) -> std::io::Result<EventLoop> {
-    let layout = parts.layout.clone();
-    let last_folder = names_in::<u64>(&layout.run()).into_iter().max().unwrap_or(0);
-    let defaults = RmConfig::default();
-    let mut core = Core::new(gpus, Folder(last_folder + 1), defaults.grace);
-    (core.cores, core.has_old_keeper) = (cores, has_old_keeper);
-
-    let mut outputs = HashMap::<ApplicationId, Outputs>::new();
-    let mut exited = HashMap::<ApplicationId, Vec<_>>::new();
-    for application in names_in(&layout.logs()) {
-        outputs
-            .insert(application, Outputs::list(&layout.logs_of(application)).unwrap_or_default());
-        core.adopt_application(application, false);
-    }
-    for application in names_in(&layout.kept()) {
-        core.adopt_application(application, true);
-        parts.disk.keeps_files(application);
-    }
-    let undelivered = parts.deliveries.resume(&mut records, &outputs);
-    parts.preparers.recover(&records);
-    for record in records {
-        let (id, has_ended) = (record.sandbox.container(), record.exit.is_some());
-        let is_delivering = undelivered.contains(&id);
-        outputs.entry(id.application()).or_default().correct(
-            id,
-            record.extents.clone(),
-            has_ended || is_delivering,
-        );
-        if !has_ended && !is_delivering {
-            parts.disk.started(&record.sandbox, record.pid);
-        }
-        core.adopt(record);
-        if is_delivering {
-            core.delivering(id);
-        }
-        exited.entry(id.application()).or_default().extend(core.status(id).filter(|_| has_ended));
-    }
-    for (id, outputs) in outputs {
-        parts.logs.adopt(id, outputs, exited.remove(&id).unwrap_or_default());
-    }
-    parts.cache.trim();
-    parts.disk.start_guards()?;
-    let mut event_loop = EventLoop::new(parts, core, keeper, defaults.heartbeat);
-    event_loop.take_out_failed_gpus();
-    Ok(event_loop)
 }

@@ -22,17 +22,17 @@ const MOST_GPUS: u64 = 1024;
 
 /// What a node was started with.
 #[derive(Clone, Default)]
-pub(crate) struct Wishes {
+pub(crate) struct GpuSettings {
     count: Option<u64>,
     /// The files of each GPU that the configuration names.
     named: Vec<Vec<DeviceFile>>,
     visible: Option<String>,
     is_in_bus_order: bool,
-    /// How many nodes with the same wishes come before this one on the machine.
+    /// How many nodes with the same settings come before this one on the machine.
     ordinal: u64,
 }
 
-impl Wishes {
+impl GpuSettings {
     pub(crate) fn read(config: &NodeConfig, ordinal: u32) -> Result<Self> {
         let is_gpu = |it: &(&String, _)| it.0.trim().eq_ignore_ascii_case(Resources::GPU);
         let count = config.resources.iter().rfind(is_gpu).map(|it| *it.1);
@@ -83,33 +83,33 @@ pub(crate) struct Inventory {
 
 impl Inventory {
     /// Asks NVML, and goes on watching what that has listed.
-    pub(crate) async fn discover(wishes: &Wishes) -> (Self, GpuWatch) {
-        let (watch, found) = GpuWatch::start(!wishes.are_none()).await;
+    pub(crate) async fn discover(settings: &GpuSettings) -> (Self, GpuWatch) {
+        let (watch, found) = GpuWatch::start(!settings.are_none()).await;
         let failure = found.as_ref().err().map(|why| {
             format!("it cannot ask NVML for its GPUs: {why}; mend the driver, and restart the node")
         });
         let found = found.unwrap_or_default();
         let driver_libraries =
             if found.is_empty() { Vec::new() } else { super::nvml::driver_libraries() };
-        let mut this = Self { driver_libraries, ..Self::take(wishes, found) };
+        let mut this = Self { driver_libraries, ..Self::take(settings, found) };
         this.warnings.extend(failure);
         (this, watch)
     }
 
     /// `found` is what NVML lists, in the order of the bus.
-    fn take(wishes: &Wishes, mut found: Vec<Gpu>) -> Self {
-        if wishes.are_none() {
+    fn take(settings: &GpuSettings, mut found: Vec<Gpu>) -> Self {
+        if settings.are_none() {
             return Self::default();
         }
-        let words = wishes.words();
+        let words = settings.words();
         // An instance of MIG is opened through its whole GPU's file, so that must stay open.
         let has_mig = words.iter().flatten().any(|it| it.starts_with("MIG-"));
         found.retain(|_| !has_mig);
         let mut this = Self { machine: found, ..Self::default() };
-        let mut usable = this.add_named(&wishes.named);
-        match (words, wishes.count) {
+        let mut usable = this.add_named(&settings.named);
+        match (words, settings.count) {
             (Some(words), _) if !this.machine.is_empty() => {
-                let visible = this.find(&words, wishes.is_in_bus_order).into_iter();
+                let visible = this.find(&words, settings.is_in_bus_order).into_iter();
                 usable = visible.filter(|it| usable.contains(it)).collect();
             }
             (Some(words), count) if count.is_some() || has_mig => {
@@ -130,10 +130,10 @@ impl Inventory {
             }
             _ => {}
         }
-        let (count, all) = (wishes.count.unwrap_or(usable.len() as u64), usable.len());
-        let own = usable.into_iter().skip((wishes.ordinal * count) as usize);
+        let (count, all) = (settings.count.unwrap_or(usable.len() as u64), usable.len());
+        let own = usable.into_iter().skip((settings.ordinal * count) as usize);
         this.offered = own.take(count as usize).collect();
-        if wishes.ordinal == 0 && (all as u64) < count {
+        if settings.ordinal == 0 && (all as u64) < count {
             this.warnings.push(format!(
                 "it is set to offer {count} GPUs, but may use only {all}; lower its `gpu`, or leave \
                  that out"
@@ -271,7 +271,7 @@ mod tests {
     }
 
     /// Each letter is a GPU of that model. Returns the names that are offered, and the first warning.
-    fn offer(models: &str, wishes: Wishes) -> (String, String) {
+    fn offer(models: &str, settings: GpuSettings) -> (String, String) {
         let gpu = |(model, index): (char, u32)| Gpu {
             index: index.into(),
             name: format!("GPU-{index}{index}"),
@@ -279,7 +279,7 @@ mod tests {
             files: vec![file(index)],
             ..Gpu::default()
         };
-        let inventory = Inventory::take(&wishes, models.chars().zip(0..).map(gpu).collect());
+        let inventory = Inventory::take(&settings, models.chars().zip(0..).map(gpu).collect());
         let names = Vec::from_iter(inventory.offered.iter().map(|it| it.name.as_str()));
         (names.join(" "), inventory.warnings.concat())
     }
@@ -306,16 +306,20 @@ mod tests {
             ("aaa", None, Some("MIG-1,MIG-2"), 0, "MIG-1 MIG-2", ""),
         ] {
             let visible = visible.map(String::from);
-            let wishes = Wishes { count, visible: visible.clone(), ordinal, ..Wishes::default() };
-            let (names, said) = offer(models, wishes);
+            let settings =
+                GpuSettings { count, visible: visible.clone(), ordinal, ..GpuSettings::default() };
+            let (names, said) = offer(models, settings);
             assert_eq!(names, offered, "{models} {count:?} {visible:?}");
             assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{said}");
         }
-        let numbers = Wishes { visible: Some("1,2".into()), ..Wishes::default() };
-        let in_order = Wishes { is_in_bus_order: true, ..numbers.clone() };
+        let numbers = GpuSettings { visible: Some("1,2".into()), ..GpuSettings::default() };
+        let in_order = GpuSettings { is_in_bus_order: true, ..numbers.clone() };
         assert_eq!(offer("aba", in_order).0, "GPU-11 GPU-22");
         let named = vec![vec![file(0)], vec![file(2), file(9)]];
-        assert_eq!(offer("aaa", Wishes { named: named.clone(), ..numbers.clone() }).0, "GPU-22");
-        assert_eq!(offer("", Wishes { named, ..numbers }).0, "/dev/gpu2");
+        assert_eq!(
+            offer("aaa", GpuSettings { named: named.clone(), ..numbers.clone() }).0,
+            "GPU-22"
+        );
+        assert_eq!(offer("", GpuSettings { named, ..numbers }).0, "/dev/gpu2");
     }
 }

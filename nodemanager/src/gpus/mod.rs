@@ -10,5 +10,5 @@ mod watch;
 
 pub(crate) use self::book::GpuBook;
 pub(crate) use self::device::{DeviceNumber, Gpu, path_in_image};
-pub(crate) use self::inventory::{Inventory, Wishes};
+pub(crate) use self::inventory::{GpuSettings, Inventory};
 pub(crate) use self::watch::GpuWatch;

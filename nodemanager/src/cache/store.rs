@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
@@ -165,23 +165,18 @@ impl Cache {
         let (cache, file, cancel) = (self.clone(), file.clone(), Stop::new());
         let _cancel_if_dropped = cancel.clone().drop_guard();
         blocking(move || {
-            let content =
-                if matches!(file.kind, FileKind::Archive | FileKind::Root | FileKind::Layer) {
-                    let (tree, limit) =
-                        (scratch.path.join("tree"), cache.0.size.max(LEAST_UNPACKED_LIMIT));
-                    let unpacked = unpack::unpack(&download, &tree, file.kind, limit, &cancel);
-                    let top = unpacked.and_then(|()| match file.kind {
-                        FileKind::Root => root::find_top(tree),
-                        _ => Ok(tree),
-                    });
-                    top.map_err(|error| match error {
-                        unpack::Error::Archive(why) => unpack::refusal(&file, &why),
-                        unpack::Error::Disk(error) => fault(error),
-                    })?
-                } else {
-                    seal(&download, file.kind).map_err(&fault)?;
-                    download
-                };
+            let content = match file.kind {
+                FileKind::Archive | FileKind::Root | FileKind::Layer => {
+                    let tree = scratch.path.join("tree");
+                    cache.unpack(&download, tree, file.kind, &cancel).map_err(
+                        |error| match error {
+                            unpack::Error::Archive(why) => unpack::refusal(&file, &why),
+                            unpack::Error::Disk(error) => fault(error),
+                        },
+                    )?
+                }
+                _ => seal(&download, file.kind).map(|()| download).map_err(&fault)?,
+            };
             let survey = place::survey(&content).map_err(&fault)?;
             let (Survey { fingerprint, bytes }, ShippedFile { digest, kind, .. }) = (&survey, file);
             let place =
@@ -191,6 +186,18 @@ impl Cache {
             Ok(Entry::new((digest, kind), survey, place))
         })
         .await
+    }
+
+    /// Returns the top of what it has made in `tree`.
+    fn unpack(
+        &self,
+        archive: &Path,
+        tree: PathBuf,
+        kind: FileKind,
+        cancel: &Stop,
+    ) -> Result<PathBuf, unpack::Error> {
+        unpack::unpack(archive, &tree, kind, self.0.size.max(LEAST_UNPACKED_LIMIT), cancel)?;
+        if kind == FileKind::Root { root::find_top(tree) } else { Ok(tree) }
     }
 
     /// Drops an entry that has been changed, so that the next to want it fetches it again.

@@ -29,14 +29,17 @@ type Out = mpsc::Sender<Result<ExecOutput, Status>>;
 
 #[expect(clippy::large_enum_variant, reason = "a visit has one")]
 pub(super) enum Session {
-    Running {
-        child: Child,
-        stdin: Sender,
-        stdout: Receiver,
-        stderr: Option<Receiver>,
-    },
+    Running(Child, Streams),
     /// It is answered as a shell would answer it.
     Failed(ExecOutput),
+}
+
+/// The node's ends of a command's input and outputs.
+pub(super) struct Streams {
+    stdin: Sender,
+    stdout: Receiver,
+    /// A terminal has none.
+    stderr: Option<Receiver>,
 }
 
 pub(super) fn cannot_enter(error: io::Error) -> Status {
@@ -57,6 +60,27 @@ fn resize(terminal: &impl AsRawFd, WindowSize { rows, columns }: WindowSize) {
     unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &size) };
 }
 
+impl Streams {
+    /// A terminal if there is a `window`, and else pipes. It also returns the command's three ends.
+    fn open(program: &Running, window: Option<WindowSize>) -> io::Result<(Self, [OwnedFd; 3])> {
+        let (stdin, stdout, stderr, theirs) = match window {
+            Some(size) => {
+                let (master, slave) = program.open_terminal()?;
+                resize(&master, size);
+                (master.try_clone()?, master, None, [slave.try_clone()?, slave.try_clone()?, slave])
+            }
+            None => {
+                let pipe = || pipe2(OFlag::O_CLOEXEC);
+                let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
+                (stdin.1, stdout.0, Some(stderr.0), [stdin.0, stdout.1, stderr.1])
+            }
+        };
+        let read = |it| Receiver::from_owned_fd_unchecked(unblocked(it)?);
+        let stdin = Sender::from_owned_fd_unchecked(unblocked(stdin)?)?;
+        Ok((Self { stdin, stdout: read(stdout)?, stderr: stderr.map(read).transpose()? }, theirs))
+    }
+}
+
 impl Session {
     /// It blocks.
     pub(super) fn start(
@@ -69,36 +93,16 @@ impl Session {
             words.first().ok_or_else(|| Status::invalid_argument("name a program to run"))?;
         entry.env.extend(window.map(|_| ("TERM".into(), term)));
         let open = || {
-            let (own, theirs) = match window {
-                Some(size) => {
-                    let (master, slave) = program.open_terminal()?;
-                    resize(&master, size);
-                    (
-                        (master.try_clone()?, master, None),
-                        [slave.try_clone()?, slave.try_clone()?, slave],
-                    )
-                }
-                None => {
-                    let pipe = || pipe2(OFlag::O_CLOEXEC);
-                    let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
-                    ((stdin.1, stdout.0, Some(stderr.0)), [stdin.0, stdout.1, stderr.1])
-                }
-            };
+            let (own, theirs) = Streams::open(&program, window)?;
             theirs.iter().try_for_each(|it| program.hand_over(it))?;
-            let ([stdin, stdout, stderr], mut command) =
-                (theirs, program.command(&words, entry, window.is_some())?);
+            let mut command = program.command(&words, entry, window.is_some())?;
+            let [stdin, stdout, stderr] = theirs;
             command.stdin(stdin).stdout(stdout).stderr(stderr);
-            let read = |it| Receiver::from_owned_fd_unchecked(unblocked(it)?);
-            let ends = (
-                Sender::from_owned_fd_unchecked(unblocked(own.0)?)?,
-                read(own.1)?,
-                own.2.map(read).transpose()?,
-            );
-            Ok((command, ends))
+            Ok((command, own))
         };
-        let (mut command, (stdin, stdout, stderr)) = open().map_err(cannot_enter)?;
+        let (mut command, streams) = open().map_err(cannot_enter)?;
         Ok(match command.spawn() {
-            Ok(child) => Self::Running { child, stdin, stdout, stderr },
+            Ok(child) => Self::Running(child, streams),
             Err(error) => {
                 let status = if error.kind() == ErrorKind::NotFound {
                     ExitStatus::NOT_FOUND
@@ -125,8 +129,8 @@ impl Session {
         out: Out,
         has_ended: impl Future<Output = ()>,
     ) {
-        let (mut child, stdin, stdout, stderr) = match self {
-            Self::Running { child, stdin, stdout, stderr } => (child, stdin, stdout, stderr),
+        let (mut child, Streams { stdin, stdout, stderr }) = match self {
+            Self::Running(child, streams) => (child, streams),
             Self::Failed(output) => return drop(out.send(Ok(output)).await),
         };
         let (has_terminal, exited) = (stderr.is_none(), watch::Sender::new(false));

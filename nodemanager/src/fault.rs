@@ -2,6 +2,7 @@
 
 use nix::errno::Errno;
 use ryarn_common::{Exit, ExitStatus};
+use ryarn_process::supervisor::Stop;
 
 /// The exit of a container for which the node could not `act`.
 pub(crate) fn node_fault(act: &str, error: &std::io::Error) -> Exit {
@@ -20,4 +21,14 @@ pub(crate) async fn blocking<T: Send + 'static>(
 ) -> Result<T, Exit> {
     let joined = tokio::task::spawn_blocking(work).await;
     joined.unwrap_or_else(|error| Err(node_fault("prepare its files", &error.into())))
+}
+
+/// Gives a part of a preparation up if its container is stopped. The core has the exit by then, and
+/// ignores this one.
+pub(crate) async fn unless_cancelled<T>(
+    cancel: &Stop,
+    work: impl Future<Output = Result<T, Exit>>,
+) -> Result<T, Exit> {
+    let outcome = cancel.run_until_cancelled(work).await;
+    outcome.unwrap_or_else(|| Err(Exit::new(ExitStatus::ABORTED, "it was stopped")))
 }

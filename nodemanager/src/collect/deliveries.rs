@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use ryarn_common::{ApplicationId, ContainerId, Exit, ExitStatus};
 use ryarn_net::transport::{self, CHUNK_BYTES, authorized};
 use ryarn_proto::v1::output_delivery_client::OutputDeliveryClient;
@@ -26,7 +27,12 @@ use crate::sandbox::Sandbox;
 
 /// Each takes a thread and a few descriptors.
 const MOST_AT_ONCE: usize = 4;
-const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
+/// After a call has failed, the packing has this long to say that it was the cause.
+const PACKING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Deliveries {
     courier: Courier,
@@ -110,7 +116,7 @@ impl Deliveries {
 
 impl Courier {
     async fn deliver(self, sandbox: Arc<Sandbox>) -> Result<(), Exit> {
-        let (mut registrations, mut pause) = (self.rm.channel.clone(), PAUSES.0);
+        let (mut registrations, mut pauses) = (self.rm.channel.clone(), BACKOFF.build());
         loop {
             let channel = registrations.borrow_and_update().clone();
             if let Some(channel) = channel {
@@ -123,8 +129,7 @@ impl Courier {
                     return Ok(());
                 }
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(PAUSES.1);
+            tokio::time::sleep(pauses.next().unwrap_or_default()).await;
         }
     }
 
@@ -162,7 +167,7 @@ impl Courier {
             Code::ResourceExhausted | Code::FailedPrecondition => return Ok(false),
             _ => {}
         }
-        match tokio::time::timeout(PAUSES.1, packing).await {
+        match tokio::time::timeout(PACKING_TIMEOUT, packing).await {
             Ok(Ok(Err(error))) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Exit::new(ExitStatus::NO_OUTPUT, error.to_string()))
             }

@@ -73,22 +73,22 @@ impl Watched {
             [&self.folder].into_iter().chain(&self.kept).any(|it| path.starts_with(it))
                 || path.starts_with(jail::NODE)
         };
-        let open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        // Asking about a file elsewhere could wait for a server.
-        open.filter(move |it| fs::read_link(it.path()).is_ok_and(|target| is_inside(&target)))
-            .filter_map(|it| fs::metadata(it.path()).ok())
-            .filter(|it| it.nlink() == 0)
+        nameless(pid, is_inside)
     }
 }
 
 /// The removed files that a process holds open in its overlay, which counts as a disk of its own.
 fn nameless_in_root(pid: Pid) -> impl Iterator<Item = Metadata> {
     let overlay = fs::metadata(format!("/proc/{pid}/root")).ok().map(|it| it.dev());
+    let removed = nameless(pid, |it| it.to_string_lossy().ends_with(" (deleted)"));
+    removed.filter(move |it| Some(it.dev()) == overlay)
+}
+
+/// The removed files that a process holds open. The path is checked first, because asking about a
+/// file elsewhere could wait for a server.
+fn nameless(pid: Pid, is_wanted: impl Fn(&Path) -> bool) -> impl Iterator<Item = Metadata> {
     let open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let is_removed = |it: &fs::DirEntry| {
-        fs::read_link(it.path()).is_ok_and(|it| it.to_string_lossy().ends_with(" (deleted)"))
-    };
-    open.filter(is_removed)
+    open.filter(move |it| fs::read_link(it.path()).is_ok_and(|target| is_wanted(&target)))
         .filter_map(|it| fs::metadata(it.path()).ok())
-        .filter(move |it| it.nlink() == 0 && Some(it.dev()) == overlay)
+        .filter(|it| it.nlink() == 0)
 }

@@ -24,6 +24,7 @@ use tokio::sync::{Mutex, RwLock, watch};
 
 use self::attachment::Attachment;
 use self::overlay::Overlay;
+use crate::fault::unless_cancelled;
 use crate::layout::{Folder, Layout};
 use crate::provisioning::Provisioning;
 use crate::sandbox::Sandbox;
@@ -158,10 +159,8 @@ impl Networks {
                 return Ok((cni, *mark));
             }
         }
-        let asked =
-            cancel.run_until_cancelled(self.0.provisioning.join_network(Some(sandbox.container())));
-        let membership =
-            asked.await.ok_or_else(|| Exit::new(ExitStatus::ABORTED, "it was stopped"))??;
+        let asked = self.0.provisioning.join_network(Some(sandbox.container()));
+        let membership = unless_cancelled(cancel, asked).await?;
         let mut state = self.0.state.lock().await;
         state.marks.insert(user.clone(), membership.mark);
         // What the node has heard meanwhile may be newer.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use ryarn_common::ports::number_privately;
 use ryarn_common::protocol::{Allocation, StartRequest};
 use ryarn_common::token::Secret;
-use ryarn_common::{ApplicationId, Exit, ExitStatus, LaunchSpec, Network, ShippedFile};
+use ryarn_common::{ApplicationId, Exit, LaunchSpec, Network, ShippedFile};
 use ryarn_image::Config;
 use ryarn_process::supervisor::Stop;
 
 use crate::accounts::Account;
 use crate::confinement::{Root, View};
-use crate::fault::{blocking, node_fault};
+use crate::fault::{blocking, node_fault, unless_cancelled};
 use crate::layout::Folder;
 use crate::sandbox::Sandbox;
 
@@ -116,13 +116,12 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    /// Gives `work` up if the container is stopped. The core has its exit by then, and ignores this.
+    /// Gives `work` up if the container is stopped.
     pub(super) async fn unless_cancelled<T>(
         &self,
         work: impl Future<Output = Result<T, Exit>>,
     ) -> Result<T, Exit> {
-        let outcome = self.cancel.run_until_cancelled(work).await;
-        outcome.unwrap_or_else(|| Err(Exit::new(ExitStatus::ABORTED, "it was stopped")))
+        unless_cancelled(&self.cancel, work).await
     }
 
     /// Does `work` on another thread, and gives it the path and the container's account.

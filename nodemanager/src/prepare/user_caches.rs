@@ -20,6 +20,7 @@ use super::preparer::{Draft, Preparer};
 use crate::accounts::{Account, hand_over};
 use crate::files::{make_private_dir, names_in, short_digest};
 use crate::layout::Layout;
+use crate::space::Space;
 use crate::tree::{Tally, remove_tree};
 
 const FOLDER: &str = "user-caches";
@@ -103,12 +104,9 @@ impl Preparer for UserCachePreparer {
         let Ok(turn) = self.turn.clone().try_acquire_owned() else { return };
         let (root, limit) = (self.root.clone(), self.limit.bytes());
         tokio::task::spawn_blocking(move || {
-            if let Ok(disk) = nix::sys::statvfs::statvfs(&root) {
+            if let Ok(space) = Space::measure(&root, None) {
                 // On a disk that is filling up, the caches shrink with the room that is left.
-                trim(
-                    &root,
-                    limit.min(disk.blocks_available().saturating_mul(disk.fragment_size()) / 4),
-                );
+                trim(&root, limit.min(space.free.bytes / 4));
             }
             drop(turn);
         });

@@ -68,15 +68,9 @@ fn mark(name: &Path, it: &Metadata) -> String {
 
 impl Record {
     fn is_of(&self, other: &Self) -> bool {
-        let name = |it: &Self| {
-            (
-                it.user.clone(),
-                it.replica.service.clone(),
-                it.replica.component.clone(),
-                it.replica.index,
-            )
-        };
-        name(self) == name(other)
+        let (own, theirs) = (&self.replica, &other.replica);
+        (&self.user, &own.service, &own.component, own.index)
+            == (&other.user, &theirs.service, &theirs.component, theirs.index)
     }
 }
 
@@ -129,11 +123,9 @@ impl LeftFolders {
         write_durably(&self.record(own.container), &own)?;
         // To take the place of this, the folder will need no room on a disk that may be full by then.
         make_dir(&layout.left_by(own.container), 0o700)?;
-        let earlier = lock(&self.0.left).values().map(|it| it.0.clone()).collect::<Vec<_>>();
-        let mut earlier: Vec<_> = earlier
-            .into_iter()
-            .filter(|it| it.is_of(&own) && it.replica.last_node.is_some())
-            .collect();
+        let is_earlier = |it: &&Record| it.is_of(&own) && it.replica.last_node.is_some();
+        let mut earlier: Vec<_> =
+            lock(&self.0.left).values().map(|it| &it.0).filter(is_earlier).cloned().collect();
         earlier.sort_by_key(|it| (it.left_at, it.container));
         let is_current = |it: &mut Record| {
             (&it.replica.last_node, it.replica.moves) == (&asked.last_node, asked.moves)

@@ -142,8 +142,7 @@ async fn why(client: &Client, id: ApplicationId, global: &Global) -> Result<()> 
         return print(printable(describe_end(&report)));
     }
     if reasons.is_empty() {
-        let counts = serde_json::from_str::<ryarn_shell::Counts>(&report.status).ok();
-        let counts = counts.filter(|_| report.kind == ryarn_shell::KIND).unwrap_or_default();
+        let counts = ryarn_shell::Counts::of(&report).unwrap_or_default();
         let left = counts.tasks.saturating_sub(counts.running + counts.succeeded + counts.failed);
         let limit = counts.max_parallel.filter(|it| left > 0 && counts.running >= u64::from(*it));
         let held = |limit| {

@@ -74,12 +74,11 @@ impl Destination {
             return Err(error
                 .context(format!("the outputs of {failures} of {count} task(s) did not arrive")));
         }
-        let counts = serde_json::from_str::<Counts>(&report.status).unwrap_or_default();
-        if report.kind == ryarn_shell::KIND && (count as u64) < counts.succeeded {
+        let succeeded = Counts::of(report).map_or(0, |it| it.succeeded);
+        if (count as u64) < succeeded {
             bail!(
-                "{} task(s) succeeded, but the cluster has the outputs of {count}; the job had no \
-                 --output, or they were removed, as after resourcemanager.output_retention",
-                counts.succeeded
+                "{succeeded} task(s) succeeded, but the cluster has the outputs of {count}; the job had \
+                 no --output, or they were removed, as after resourcemanager.output_retention"
             );
         }
         Ok(count)

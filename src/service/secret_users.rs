@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ryarn_client::{Client, ServiceReport};
-use ryarn_service::{Accepted, Definition, Request, Status};
+use ryarn_service::{Accepted, Definition, KIND, Request, Status};
 
 use super::{COMMAND_TIMEOUT, Service};
 
@@ -21,7 +21,7 @@ impl SecretUsers {
         for report in client.services().await?.into_iter().filter(is_own) {
             let application = client.application(report.application).await?;
             // A master that has never run has no replicas, and will start them with the latest value.
-            if application.kind == "service" && application.launched_at.is_some() {
+            if application.kind == KIND && application.launched_at.is_some() {
                 let service = Service { client: client.clone(), report };
                 users.extend(service.holding(secret).await?.map(|held| (service, held)));
             }

@@ -4,13 +4,13 @@ use ryarn_common::{
     AppReport, AppSpec, AppState, LaunchSpec, Program, Resources, ServiceReport, Vcores, mib,
 };
 
-use crate::{Config, Definition, MASTER, State, Status};
+use crate::{Config, Definition, KIND, MASTER, State, Status};
 
 pub fn application(name: &str, definition: Definition) -> AppSpec {
     let master = LaunchSpec::new(Program::Ryarn, [MASTER]);
     let mut spec = AppSpec::new(name, master, Resources::new(mib(256), Vcores::ZERO));
     let config = Config { definition, key: ryarn_common::token::random_text() };
-    (spec.kind, spec.service) = ("service".into(), Some(name.into()));
+    (spec.kind, spec.service) = (KIND.into(), Some(name.into()));
     (spec.priority, spec.config) =
         (config.band().into(), serde_json::to_string(&config).expect("plain data"));
     spec

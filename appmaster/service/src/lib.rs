@@ -26,5 +26,7 @@ pub use messages::{
     Scaling, ScalingDecision, State, Status,
 };
 
+/// The application's type.
+pub const KIND: &str = "service";
 /// The word with which a node starts the master. Stored services hold it.
 pub const MASTER: &str = "service-master";

@@ -62,7 +62,7 @@ struct Versioned<T> {
 }
 
 impl Job {
-    pub fn to_config(&self) -> String {
+    pub(crate) fn to_config(&self) -> String {
         // An earlier node may still be the master of a job with nothing that it would ignore.
         let is_new = self.grace.or(self.time_limit).is_some()
             || self.max_parallel.is_some()
@@ -128,7 +128,7 @@ impl Job {
     }
 
     /// What the master will ask for.
-    pub fn ask(&self) -> Ask {
+    fn ask(&self) -> Ask {
         let mut ask = Ask::new(0, self.resources.clone(), self.size().min(self.most_at_once()));
         (ask.grace, ask.time_limit) = (self.grace, self.time_limit);
         (ask.placement, ask.gang) = (self.placement.clone(), self.gang);

@@ -6,9 +6,10 @@
 use std::collections::{BTreeSet, HashSet};
 
 use ryarn_appmaster::{AppMaster, ContainerExit, Error, ExitStatus, Task, TaskKey};
+use ryarn_common::AppReport;
 use serde::{Deserialize, Serialize};
 
-use crate::Job;
+use crate::job::{Job, KIND};
 
 /// After this many runs that did not succeed, the SDK is told to forget the finished tasks.
 /// Successes alone take it no room.
@@ -33,6 +34,11 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// `None` for another kind of application, and until the master has published any.
+    pub fn of(report: &AppReport) -> Option<Self> {
+        (report.kind == KIND).then(|| serde_json::from_str(&report.status).ok())?
+    }
+
     pub fn describe_leftover(&self) -> Option<String> {
         self.leftover.as_ref().map(|(task, name)| {
             format!(

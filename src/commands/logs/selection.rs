@@ -74,11 +74,10 @@ impl Selection {
 
     pub(super) fn on_report(&mut self, report: &AppReport) {
         // No run of a replica is its result, and the one that crashed is the one to read.
-        self.filter.all_runs |= report.kind == "service";
-        self.is_of_run = report.kind == "shell";
-        let counts = serde_json::from_str::<Counts>(&report.status).ok();
-        let has_succeeded = self.is_of_run && report.final_status == FinalStatus::Succeeded;
-        self.succeeded_tasks = counts.filter(|_| has_succeeded).map(|it| it.tasks);
+        self.filter.all_runs |= report.kind == ryarn_service::KIND;
+        self.is_of_run = report.kind == ryarn_shell::KIND;
+        let has_succeeded = report.final_status == FinalStatus::Succeeded;
+        self.succeeded_tasks = Counts::of(report).filter(|_| has_succeeded).map(|it| it.tasks);
     }
 
     /// Call it before any output is taken, and after the first report.

@@ -21,8 +21,7 @@ pub(super) struct Progress {
 
 impl Presenter for Progress {
     fn on_report(&mut self, report: &AppReport) -> Option<String> {
-        let counts = serde_json::from_str(&report.status).ok()?;
-        let before = std::mem::replace(&mut self.counts, counts);
+        let before = std::mem::replace(&mut self.counts, Counts::of(report)?);
         if self.is_gang && self.keeps_going && before.failed == 0 && self.counts.failed > 0 {
             return Some("a task of the gang has failed, and the others go on without it".into());
         }

@@ -11,7 +11,7 @@ use request::{JobRequest, RerunRequest, StatusQuery};
 use ryarn_client::json;
 use ryarn_resourcemanager::api::{Api, Caller, Refusal};
 use ryarn_resourcemanager::web::Site;
-use ryarn_shell::{Counts, KIND, describe_rerun};
+use ryarn_shell::{Counts, describe_rerun};
 use serde_json::json;
 use tokio_stream::StreamExt;
 
@@ -87,8 +87,7 @@ async fn status(
         Some(patience) => api.await_application(&caller, parse(&id)?, patience).await?,
         None => api.application(&caller, parse(&id)?).await?,
     };
-    let counts =
-        serde_json::from_str::<Counts>(&report.status).ok().filter(|_| report.kind == KIND);
+    let counts = Counts::of(&report);
     let Counts { tasks, running, succeeded, failed, .. } = counts.unwrap_or_default();
     let running = if report.state.is_final() { 0 } else { running };
     let mut job = json::application(&report);

@@ -8,7 +8,7 @@ use ryarn_common::{
     FinalStatus, Size, TaskOutputs, Time,
 };
 use ryarn_resourcemanager::api::{Api, Caller, TaskPage, TaskQuery, TaskRow, TaskState};
-use ryarn_shell::{Counts, KIND};
+use ryarn_shell::Counts;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -79,8 +79,7 @@ fn describe_tasks(page: &TaskPage, report: &AppReport) -> Value {
     let count = |state| page.counts.get(&state).copied().unwrap_or(0);
     let begun: u64 = page.counts.values().sum();
     // Only its master knows how many tasks a job has.
-    let counts =
-        serde_json::from_str::<Counts>(&report.status).ok().filter(|_| report.kind == KIND);
+    let counts = Counts::of(report);
     let cause = |(status, count): &(ExitStatus, u64)| json!({ "status": status, "text": status.to_string(), "count": count });
     let all = counts.as_ref().map_or(0, |it| it.tasks).max(begun);
     json!({

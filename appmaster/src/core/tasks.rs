@@ -66,6 +66,12 @@ struct Entry {
     avoid: Vec<NodeId>,
 }
 
+impl Entry {
+    fn new(task: Task, mode: Mode, state: State) -> Box<Self> {
+        Box::new(Self { task, mode, state, node_faults: 0, avoid: Vec::new() })
+    }
+}
+
 #[derive(Clone, Copy)]
 enum State {
     Waiting { pool: u64 },
@@ -108,8 +114,7 @@ impl Tasks {
             Mode::Offers if task.shape.gang.is_some() => Mode::Asks,
             mode => mode,
         };
-        let entry = Entry { task, mode, state, node_faults: 0, avoid: Vec::new() };
-        self.entries.insert(key.clone(), Box::new(entry));
+        self.entries.insert(key.clone(), Entry::new(task, mode, state));
         if let Some(running) = self.adoptable.remove(&key) {
             self.set_running(key, running);
         } else if let Some(status) = self.history.get(&key).verdict {
@@ -236,11 +241,8 @@ impl Tasks {
     pub(super) fn listening(&mut self, running: Running, session: &mut Session) {
         self.launch_other_ranks(&running, session);
         let key = running.task.as_ref().map(|it| it.key.clone()).unwrap_or_default();
-        let entry = self.entries.get(&key).filter(
-            |it| matches!(it.state, State::Running { container, .. } if container == running.container),
-        );
-        match entry {
-            Some(entry) if entry.task.launch.ports.is_empty() => {}
+        match self.pool_of_run(&key, running.container) {
+            Some(_) if self.entries[&key].task.launch.ports.is_empty() => {}
             Some(_) => self.events.push(Event::Started { key, running }),
             None => {
                 let adoptable = self.adoptable.get_mut(&key);
@@ -380,6 +382,14 @@ impl Tasks {
             self.gang_mut(pool).finished.insert(key, entry.task);
             self.recall_finished_ranks(pool);
         }
+    }
+
+    /// The task's pool, if the task runs in this container.
+    fn pool_of_run(&self, key: &TaskKey, run: ContainerId) -> Option<u64> {
+        let State::Running { pool, container, .. } = self.entries.get(key)?.state else {
+            return None;
+        };
+        (container == run).then_some(pool)
     }
 
     fn set_state(&mut self, key: &TaskKey, state: State) {

@@ -31,15 +31,18 @@ impl Tasks {
         self.placed_by_master.iter().map(|key| (*key, &self.pools[key]))
     }
 
+    fn waiting_pools(&self) -> impl Iterator<Item = (u64, &Pool)> {
+        self.own_pools().filter(|(_, it)| it.awaits_master())
+    }
+
     /// The pools in this mode whose tasks wait, and the size of those.
     pub(in crate::core) fn awaiting(&self, mode: Mode) -> impl Iterator<Item = (u64, &Resources)> {
-        let pools = self.own_pools().filter(move |(_, it)| it.mode == mode && it.awaits_master());
+        let pools = self.waiting_pools().filter(move |(_, it)| it.mode == mode);
         pools.map(|(key, pool)| (key, &pool.shape.resources))
     }
 
     pub(in crate::core) fn waiting(&self) -> impl Iterator<Item = Waiting> {
-        let mut pools: Vec<_> =
-            self.own_pools().map(|(_, it)| it).filter(|it| it.awaits_master()).collect();
+        let mut pools: Vec<_> = self.waiting_pools().map(|(_, it)| it).collect();
         pools.sort_by_key(|pool| Reverse(pool.shape.rank));
         pools.into_iter().flat_map(|pool| {
             let resources = &pool.shape.resources;
@@ -49,13 +52,12 @@ impl Tasks {
         })
     }
 
-    /// What waits for the master to choose its nodes. Only the ResourceManager knows whether a pool could add a
-    /// node for it, or whether it must be refused.
+    /// What waits for the master to choose its nodes. Only the ResourceManager knows whether a node
+    /// could be added for it, or whether it must be refused.
     pub(in crate::core) fn unplaced(&self, takes_offers: bool) -> Vec<Ask> {
-        let counts =
-            |pool: &Pool| pool.awaits_master() && (takes_offers || pool.mode != Mode::Offers);
+        let pools = self.waiting_pools().filter(|(_, it)| takes_offers || it.mode != Mode::Offers);
         let ask = |(key, pool): (u64, &Pool)| pool.shape.ask(key, pool.waiting.len() as u32);
-        self.own_pools().filter(|(_, it)| counts(it)).take(MAX_UNPLACED).map(ask).collect()
+        pools.take(MAX_UNPLACED).map(ask).collect()
     }
 
     /// The subscription to all room that could hold a task of one of these pools.

@@ -8,8 +8,8 @@ use std::mem::take;
 
 use ryarn_common::{ContainerId, Exit, TaskKey, TaskTag};
 
+use super::Tasks;
 use super::pool::{Gang, Pool};
-use super::{State, Tasks};
 use crate::ContainerExit;
 use crate::core::session::Session;
 
@@ -85,9 +85,7 @@ impl Tasks {
         let Some(TaskTag { key, .. }) = session.held.get(&id).and_then(|it| it.task.clone()) else {
             return;
         };
-        if let Some(State::Running { pool, container, .. }) =
-            self.entries.get(&key).map(|it| it.state)
-            && container == id
+        if let Some(pool) = self.pool_of_run(&key, id)
             && let Pool { gang: Some(gang), running, .. } = self.pool_mut(pool)
             && gang.take_notice(key, cause)
         {

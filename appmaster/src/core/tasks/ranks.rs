@@ -65,9 +65,8 @@ impl Tasks {
 
     /// On a private network the others wait for the first rank's address.
     pub(super) fn launch_other_ranks(&mut self, first: &Running, session: &mut Session) {
-        let entry = first.task.as_ref().and_then(|it| self.entries.get(&it.key));
-        if let Some(State::Running { pool, container, .. }) = entry.map(|it| it.state)
-            && container == first.container
+        if let Some(tag) = &first.task
+            && let Some(pool) = self.pool_of_run(&tag.key, first.container)
             && first.ports.contains_key(RENDEZVOUS_PORT)
             && let Some(gang) = &mut self.pool_mut(pool).gang
         {
@@ -85,8 +84,7 @@ impl Tasks {
                 continue;
             }
             let (mode, state) = (self.pools[&pool].mode, State::Waiting { pool });
-            let entry = Entry { task, mode, state, node_faults: 0, avoid: Vec::new() };
-            self.entries.insert(key.clone(), Box::new(entry));
+            self.entries.insert(key.clone(), Entry::new(task, mode, state));
             self.history.reopen(&key);
             self.succeeded -= 1;
             self.pool_mut(pool).waiting.insert(key.clone());

@@ -4,9 +4,13 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use ryarn_client::{ApplicationId, Bytes, Client, ContainerReport, ContainerState};
+use ryarn_client::{
+    AppReport, ApplicationId, Bytes, Client, ContainerReport, ContainerState, ExitStatus,
+};
 
+use super::Submitted;
 use crate::handover::{GIVE_INPUT, frame};
+use crate::output::note;
 use crate::visit::{Console, Visit};
 
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(500));
@@ -21,8 +25,35 @@ pub(crate) struct Attendance {
 }
 
 impl Attendance {
+    /// Gives the task its input while the job is followed. Lost input can decide the exit status.
+    pub(super) async fn during(
+        self,
+        &Submitted { client, id, .. }: &Submitted<'_>,
+        follow: impl Future<Output = Result<(Option<AppReport>, Option<u8>)>>,
+    ) -> Result<(Option<AppReport>, Option<u8>)> {
+        let attend = async {
+            let Err(error) = self.attend(client, id).await else { return false };
+            note(format!("error: lost the task's input: {error:#}"));
+            // The task may still be waiting for it.
+            let _ = client.kill(id).await;
+            true
+        };
+        tokio::pin!(attend, follow);
+        let (is_lost, (report, status)) = tokio::select! {
+            is_lost = &mut attend => (is_lost, follow.await?),
+            followed = &mut follow => match followed? {
+                // The last of what the task wrote to its terminal may still be on its way.
+                (report, None) if self.console.tty => (attend.await, (report, None)),
+                followed => (false, followed),
+            },
+        };
+        // The node kills a task whose input is lost, and that may come before this command kills the job.
+        let is_killed = report.as_ref().is_some_and(|it| it.exit_status == Some(ExitStatus(137)));
+        Ok((report, status.or((is_lost && (self.console.tty || is_killed)).then_some(1))))
+    }
+
     /// Returns once the input is delivered, or with a terminal once the task has ended.
-    pub(super) async fn attend(self, client: &Client, id: ApplicationId) -> Result<()> {
+    async fn attend(self, client: &Client, id: ApplicationId) -> Result<()> {
         if self.console.is_wanted()
             && let Some(visit) = self.enter(client, id).await?
         {

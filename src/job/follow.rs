@@ -12,9 +12,9 @@ use ryarn_client::{
 };
 use tokio::time::Instant;
 
-use super::Presenter;
 use super::delivery::{Delivery, Stdout};
 use super::terminal::{Show, Terminal};
+use super::{Presenter, Submitted};
 use crate::output;
 use crate::signals::Interrupts;
 
@@ -27,19 +27,17 @@ const LONGEST_NODE_WAIT: Duration = Duration::from_secs(300);
 
 /// Returns the last report, and the exit status if it was not the job that decided it.
 pub(super) async fn follow(
-    client: &Client,
-    id: ApplicationId,
-    keep_stdout_clear: bool,
-    is_private: bool,
+    job: &Submitted<'_>,
     presenter: &mut dyn Presenter,
     interrupts: &mut Interrupts,
 ) -> Result<(Option<AppReport>, Option<u8>)> {
-    let stdout = if keep_stdout_clear || presenter.is_live() { Stdout::Log } else { own_stdout() };
+    let (client, id, is_private) = (job.client, job.id, job.is_private());
+    let stdout = if job.as_json || presenter.is_live() { Stdout::Log } else { own_stdout() };
     let mut follower = Follower {
         client,
         id,
         delivery: Delivery::new(presenter.tasks(), stdout),
-        terminal: Terminal::open(keep_stdout_clear, !presenter.attendance().console.is_wanted()),
+        terminal: Terminal::open(job.as_json, !presenter.attendance().console.is_wanted()),
         presenter,
         is_private,
         report: None,

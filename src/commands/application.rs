@@ -1,7 +1,5 @@
 //! `ryarn application`: looking at applications, and steering them.
 
-mod rerun;
-
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -12,6 +10,7 @@ use ryarn_client::{
 use ryarn_common::{format_duration, format_labels};
 use serde_json::json;
 
+use super::run::rerun;
 use crate::output::{describe_end, note, print, print_json, print_table, printable};
 use crate::{Global, job, json};
 

@@ -1,8 +1,9 @@
 //! `ryarn run`: a command in many containers.
 
+mod items;
 mod progress;
+pub(super) mod rerun;
 
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,9 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use progress::Progress;
 use ryarn_client::{AppSpec, Client, Constraint, LaunchSpec, Network, Program, Resources, Vcores};
-use ryarn_common::{decode_text, parse_duration};
+use ryarn_common::parse_duration;
 use ryarn_image::Config;
-use ryarn_shell::{ITEMS_FILE, Job, KIND, MAX_ITEM_BYTES, MAX_TASKS};
+use ryarn_shell::{ITEMS_FILE, Job, KIND, MAX_TASKS};
 
 use crate::Global;
 use crate::handover::AWAIT_INPUT;
@@ -22,8 +23,6 @@ use crate::job::{self, Attendance, ContainerOptions, Destination, JobOptions};
 use crate::output::{self, WrongUsage};
 use crate::readiness::require_new_nodes;
 use crate::visit::Console;
-
-const MAX_ITEMS_BYTES: u64 = 256 << 20;
 
 /// Run a command in containers, and stream its output
 #[derive(clap::Args)]
@@ -148,11 +147,45 @@ impl Args {
         self.check().map_err(|it| WrongUsage(it.into()))?;
         self.console.check()?;
         let items = self.each.as_deref().map(|path| {
-            read_items(path).with_context(|| format!("cannot use --each {}", path.display()))
+            items::read(path).with_context(|| format!("cannot use --each {}", path.display()))
         });
         let items = items.transpose()?;
         let count = items.as_ref().map_or(self.tasks, |items| items.lines().count() as u32);
         Ok((count, items))
+    }
+
+    fn to_job(&self, mut launch: LaunchSpec, count: u32, item_bytes: usize) -> Result<Job> {
+        (launch.network, launch.outputs) = (self.network, self.outputs.clone());
+        launch.reports_leftovers = true;
+        self.container.apply(&mut launch);
+        for (name, number) in &self.ports {
+            if launch.ports.insert(name.clone(), *number).is_some() {
+                bail!(WrongUsage(format!("--port {name} is given twice; name each port once")));
+            }
+        }
+        let mut job = Job {
+            launch,
+            resources: self.job.size(),
+            auto: self.job.auto(),
+            count,
+            item_bytes: item_bytes as u64,
+            retries: self.retries,
+            gang: self.gang,
+            keep_going: self.keep_going,
+            no_lending: self.no_lending,
+            no_borrowing: self.no_borrowing,
+            alloc: self.alloc.clone(),
+            grace: self.grace,
+            time_limit: self.time_limit,
+            max_parallel: self.max_parallel,
+            attended: self.console.is_wanted(),
+            ..Job::default()
+        };
+        let placement = &mut job.placement;
+        (placement.constraints, placement.tags) = (self.constraints.clone(), self.tags.clone());
+        (placement.prefer, placement.avoid) = (self.prefer.clone(), self.avoid.clone());
+        job.check().map_err(WrongUsage)?;
+        Ok(job)
     }
 }
 
@@ -193,42 +226,6 @@ pub(crate) async fn describe_for_later(client: &Client, mut args: Args) -> Resul
     describe(client, &args, count, items).await
 }
 
-/// Submits a description that the cluster has kept, and follows it as `run` would.
-pub(crate) async fn run_again(
-    global: &Global,
-    mut spec: AppSpec,
-    detach: bool,
-    is_live: bool,
-    destination: Option<Destination>,
-) -> Result<ExitCode> {
-    if detach && destination.is_some() {
-        bail!(WrongUsage("a detached job has no --to; its outputs wait for `ryarn fetch`".into()));
-    }
-    spec.attached = !detach;
-    if spec.kind != KIND {
-        let mut plain = super::submit::Plain { is_live, destination };
-        return job::execute(global, detach, &mut plain, async |_| Ok(spec)).await;
-    }
-    let job = Job::from_config(&spec.config).context("cannot read the job's description")?;
-    if destination.is_some() && job.launch.outputs.is_empty() {
-        bail!(WrongUsage("that job has no --output, so leave out --to".into()));
-    } else if let Some(to) = &destination {
-        to.prepare(job.indexes()).await?;
-    } else if !detach && !job.launch.outputs.is_empty() {
-        output::note("without --to, the outputs wait for `ryarn fetch`");
-    }
-    let mut progress = Progress {
-        count: job.size(),
-        retries: job.retries,
-        is_gang: job.gang,
-        keeps_going: job.keep_going,
-        is_live,
-        destination,
-        ..Progress::default()
-    };
-    job::execute(global, detach, &mut progress, async |_| Ok(spec)).await
-}
-
 async fn describe(
     client: &Client,
     args: &Args,
@@ -241,39 +238,14 @@ async fn describe(
     let words =
         config.map_or(Ok(args.command.clone()), |it| it.words(entrypoint, &args.command))?;
     let (program, arguments) = words.split_first().context("name a program to run")?;
-    let mut job = Job {
-        launch: LaunchSpec::new(Program::Command(program.clone()), arguments),
-        resources: args.job.size(),
-        auto: args.job.auto(),
-        count,
-        item_bytes: items.as_ref().map_or(0, |items| items.len() as u64),
-        retries: args.retries,
-        gang: args.gang,
-        keep_going: args.keep_going,
-        no_lending: args.no_lending,
-        no_borrowing: args.no_borrowing,
-        alloc: args.alloc.clone(),
-        grace: args.grace,
-        time_limit: args.time_limit,
-        max_parallel: args.max_parallel,
-        ..Job::default()
-    };
-    job.attended = args.console.is_wanted();
-    (job.launch.network, job.launch.outputs) = (args.network, args.outputs.clone());
-    job.launch.reports_leftovers = true;
-    if !args.outputs.is_empty() || job.attended || args.grace.or(args.time_limit).is_some() {
+    if !args.outputs.is_empty()
+        || args.console.is_wanted()
+        || args.grace.or(args.time_limit).is_some()
+    {
         require_new_nodes(client).await?;
     }
-    args.container.apply(&mut job.launch);
-    for (name, number) in &args.ports {
-        if job.launch.ports.insert(name.clone(), *number).is_some() {
-            bail!(WrongUsage(format!("--port {name} is given twice; name each port once")));
-        }
-    }
-    job.check().map_err(WrongUsage)?;
-    let placement = &mut job.placement;
-    (placement.constraints, placement.tags) = (args.constraints.clone(), args.tags.clone());
-    (placement.prefer, placement.avoid) = (args.prefer.clone(), args.avoid.clone());
+    let launch = LaunchSpec::new(Program::Command(program.clone()), arguments);
+    let mut job = args.to_job(launch, count, items.as_ref().map_or(0, String::len))?;
 
     let mut master = LaunchSpec::new(Program::Ryarn, [ryarn_shell::MASTER]);
     if let Some(items) = items {
@@ -284,26 +256,10 @@ async fn describe(
     // Only the program: other users see the name, and arguments can hold secrets.
     let mut spec = args.job.spec(client, KIND, program, master, master_size).await?;
     args.container.ship(client, &args.job, image.as_ref(), &mut spec).await?;
-    let is_shipped = |path: &Path| spec.task_files.iter().any(|file| path.starts_with(&file.name));
     if let Some(folder) = &args.chdir {
-        let inside = inside_folder(folder).filter(|it| is_shipped(it));
-        // This machine's current folder means nothing in an image.
-        let whole =
-            || if image.is_some() { Ok(folder.into()) } else { std::path::absolute(folder) };
-        let folder = inside.map_or_else(whole, Ok).context("cannot use --chdir")?;
-        job.launch.chdir = Some(folder.to_string_lossy().into());
-    } else if let path = Path::new(program)
-        && program.contains('/')
-        && path.is_relative()
-        && path.is_file()
-        && config.is_none_or(starts_among_shipped_files)
-    {
-        let name =
-            inside_folder(program).unwrap_or_else(|| path.file_name().unwrap_or_default().into());
-        job.launch.program = Program::Command(format!("./{}", name.display()));
-        if !is_shipped(&name) {
-            spec.task_files.push(client.upload(path, &name.to_string_lossy()).await?);
-        }
+        job.launch.chdir = Some(start_folder(folder, &spec, image.is_some())?);
+    } else if config.is_none_or(starts_among_shipped_files) {
+        job.launch.program = Program::Command(ship_if_local(client, program, &mut spec).await?);
     }
     if job.attended
         && let Program::Command(program) =
@@ -313,6 +269,35 @@ async fn describe(
     }
     job.describe_in(&mut spec);
     Ok(spec)
+}
+
+fn is_shipped(path: &Path, spec: &AppSpec) -> bool {
+    spec.task_files.iter().any(|file| path.starts_with(&file.name))
+}
+
+/// What `--chdir` means in a container.
+fn start_folder(folder: &str, spec: &AppSpec, has_image: bool) -> Result<String> {
+    let folder = match inside_folder(folder).filter(|it| is_shipped(it, spec)) {
+        Some(shipped) => shipped,
+        // This machine's current folder means nothing in an image.
+        None if has_image => folder.into(),
+        None => std::path::absolute(folder).context("cannot use --chdir")?,
+    };
+    Ok(folder.to_string_lossy().into())
+}
+
+/// Ships a program such as `./crunch`. Returns what the task calls it.
+async fn ship_if_local(client: &Client, program: &str, spec: &mut AppSpec) -> Result<String> {
+    let path = Path::new(program);
+    if !(program.contains('/') && path.is_relative() && path.is_file()) {
+        return Ok(program.into());
+    }
+    let name =
+        inside_folder(program).unwrap_or_else(|| path.file_name().unwrap_or_default().into());
+    if !is_shipped(&name, spec) {
+        spec.task_files.push(client.upload(path, &name.to_string_lossy()).await?);
+    }
+    Ok(format!("./{}", name.display()))
 }
 
 /// Otherwise a relative program is one of the image's.
@@ -340,32 +325,4 @@ fn parse_port(text: &str) -> Result<(String, u16), String> {
 fn inside_folder(path: &str) -> Option<PathBuf> {
     let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
     parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
-}
-
-/// The lines that are not blank, trimmed.
-fn read_items(path: &Path) -> Result<String> {
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(path)?)
-    };
-    let mut bytes = Vec::new();
-    if source.take(MAX_ITEMS_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_ITEMS_BYTES {
-        bail!("it is larger than 256 MiB; split it, or list files that hold the items");
-    }
-    let text = decode_text(&bytes)?;
-    if let Some(long) = text.lines().position(|line| line.len() > MAX_ITEM_BYTES) {
-        bail!(
-            "line {} is longer than 120 KiB, which no variable can hold; ship such data with --file",
-            long + 1
-        );
-    }
-    let items: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    match items.len() {
-        0 => bail!("it is empty, so there is nothing to run; put one item on each line"),
-        count if count > MAX_TASKS as usize => {
-            bail!("it has more than {MAX_TASKS} lines; split it")
-        }
-        _ => Ok(items.join("\n")),
-    }
 }

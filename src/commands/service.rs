@@ -102,7 +102,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
         Action::Up { file } => {
             let file = ServiceFile::read(&file)?;
             if let Ok(service) = find(&file.definition.name).await {
-                known_folders = service.holdings().await.1;
+                known_folders = service.holdings().await.folders;
             }
             Service::up(&global.client()?, file, user).await?
         }
@@ -157,7 +157,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
         }
     };
     let outcome = if args.detach { Ok(()) } else { service.settle(accepted).await };
-    let folders = service.holdings().await.1;
+    let folders = service.holdings().await.folders;
     let is_new = |it: &&LeftFolder| known_folders.iter().all(|known| known.path != it.path);
     folders.iter().filter(is_new).for_each(|it| note(describe_folder(it)));
     if global.json {
@@ -192,7 +192,7 @@ async fn destroy(
     note(format!("service {name} is destroyed"));
     if with_volumes {
         super::volume::note_removed(&Service::remove_volumes(client, name, user).await?);
-    } else if let count @ 1.. = service.holdings().await.0.len() {
+    } else if let count @ 1.. = service.holdings().await.volumes.len() {
         note(format!("its {count} volume(s) stay; `ryarn volume remove {name}` deletes them"));
     }
     Ok(())

@@ -5,24 +5,21 @@ mod inside;
 mod progress;
 mod secret_users;
 mod show;
+mod up;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub(crate) use file::ServiceFile;
 pub(crate) use inside::NodeNames;
 use ryarn_client::{AppState, ApplicationId, Client, ErrorKind, Logs, NodeReport, ServiceReport};
-use ryarn_common::{LeftFolder, Volume, VolumeQuery};
-use ryarn_service::{
-    Accepted, Answer, Command, Definition, Request, Status, application, feasible,
-};
+use ryarn_common::{Holdings, Volume, VolumeQuery};
+use ryarn_service::{Accepted, Answer, Command, Definition, Request, Status, feasible};
 pub(crate) use secret_users::SecretUsers;
 use serde::de::DeserializeOwned;
 pub(crate) use show::{Overview, describe_folder, print_replicas, print_services};
 
 use crate::output::note;
-use crate::readiness::{require_new_nodes, require_secrets};
 
 /// Long enough for a master that has just died to be replaced.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,112 +34,10 @@ pub(crate) struct Service {
     pub(crate) report: ServiceReport,
 }
 
-/// A file that drops one volume and adds another most likely renames it, and would start empty.
-fn check_no_volume_is_replaced<'a>(
-    definition: &Definition,
-    held: impl Iterator<Item = &'a Volume>,
-) -> Result<()> {
-    let held: BTreeSet<_> = held.map(|it| (&it.component, &it.name)).collect();
-    let components = definition.components.iter();
-    let named = components
-        .flat_map(|(name, it)| it.template.volumes.iter().map(move |it| (name, &it.name)));
-    let named: BTreeSet<_> = named.collect();
-    match named.difference(&held).next().zip(held.difference(&named).next()) {
-        None => Ok(()),
-        Some(((component, new), (old_component, old))) => bail!(
-            "the volume `{new}` of {component} would start empty, and the data in the volume `{old}` of \
-             {old_component} would go unused; keep those names in the file, or first delete that \
-             data with `ryarn volume remove`"
-        ),
-    }
-}
-
 impl Service {
     pub(crate) async fn find(client: &Client, name: &str, user: Option<&str>) -> Result<Self> {
         let report = client.service(&name.trim().to_ascii_lowercase(), user).await?;
         Ok(Self { client: client.clone(), report })
-    }
-
-    /// Creates the service or updates it. A file that is refused changes nothing.
-    pub(crate) async fn up(
-        client: &Client,
-        mut file: ServiceFile,
-        user: Option<&str>,
-    ) -> Result<(Self, Option<Accepted>)> {
-        let name = file.definition.name.clone();
-        let existing = match client.service(&name, user).await {
-            Err(error) if error.kind() == ErrorKind::NotFound && user.is_none() => None,
-            report => Some(Self { client: client.clone(), report: report? }),
-        };
-        if user.is_some() {
-            existing.iter().try_for_each(|it| it.running().map(drop))?;
-        }
-        let owner = user.map(String::from).or_else(|| client.user());
-        let running = existing.filter(|it| it.report.running);
-        file.open_images().await?;
-        if file.has_images() || file.definition.needs_state() {
-            require_new_nodes(client).await?;
-            if let Some(service) = &running {
-                service.require_new_master(&file.definition).await?;
-            }
-            let held = client.holdings().await?.volumes;
-            let is_own = |it: &&Volume| it.service == name && Some(&it.user) == owner.as_ref();
-            check_no_volume_is_replaced(&file.definition, held.iter().filter(is_own))?;
-        }
-        // An admin cannot list another user's.
-        require_secrets(client, file.definition.secrets().filter(|_| user.is_none())).await?;
-        let mut spec = application(&name, file.definition.clone());
-        spec.timeout = file.lifetime;
-        spec.queue = file.queue.as_ref().map(|it| it.value.clone());
-        let report = running.as_ref().map(|it| &it.report);
-        feasible::check(client, report, &spec, &file.definition, &file.origins).await?;
-        if let Some((queue, service)) = file.queue.as_ref().zip(report) {
-            let (id, wanted) = (service.application, &queue.value);
-            let present = client.application(id).await?.queue;
-            let is_wanted = |path: &str| path == wanted || path.ends_with(&format!(".{wanted}"));
-            if !client.queues().await?.iter().any(|it| is_wanted(&it.path)) {
-                let cause = format!("there is no queue {wanted}; see `ryarn queue list`");
-                bail!(queue.origin.error(cause));
-            }
-            if !is_wanted(&present) {
-                bail!(queue.origin.error(format!(
-                    "the service runs in {present}; run `ryarn application move {id} {wanted}` first"
-                )));
-            }
-        }
-        file.upload(client).await?;
-        if let Some(service) = running {
-            let accepted = service.command(Command::Apply(file.definition)).await?;
-            if let Some(lifetime) = file.lifetime {
-                client
-                    .set_deadline(service.running()?, ryarn_client::Time::wall() + lifetime)
-                    .await?;
-            }
-            return Ok((service, Some(accepted)));
-        }
-        spec.expected_asks = feasible::asks(&file.definition).map(|(_, ask)| ask).collect();
-        (spec.config, spec.labels) = (application(&name, file.definition).config, file.labels);
-        client.submit(spec).await?;
-        Ok((Self::find(client, &name, None).await?, None))
-    }
-
-    async fn require_new_master(&self, definition: &Definition) -> Result<()> {
-        let name = &self.report.name;
-        self.ask::<Status>(Request::Status, COMMAND_TIMEOUT).await?;
-        if definition.has_ranges() {
-            self.ask::<()>(Request::KnowsRanges, COMMAND_TIMEOUT).await.with_context(|| {
-                format!(
-                    "the master of {name} was started by a ryarn whose replicas cannot follow CPU \
-                     use; run `ryarn service stop {name}`, and then this again"
-                )
-            })?;
-        }
-        self.ask(Request::KnowsState, COMMAND_TIMEOUT).await.with_context(|| {
-            format!(
-                "the master of {name} was started by a ryarn from before images, secrets, volumes and \
-                 private networks; run `ryarn service stop {name}`, and then this again"
-            )
-        })
     }
 
     pub(crate) fn running(&self) -> Result<ApplicationId> {
@@ -217,12 +112,12 @@ impl Service {
     }
 
     /// A ResourceManager of the last release knows of none.
-    pub(crate) async fn holdings(&self) -> (Vec<Volume>, Vec<LeftFolder>) {
+    pub(crate) async fn holdings(&self) -> Holdings {
         let mut all = self.client.holdings().await.unwrap_or_default();
         let own = (&self.report.user, &self.report.name);
         all.volumes.retain(|it| (&it.user, &it.service) == own);
         all.folders.retain(|it| (&it.user, &it.service) == own);
-        (all.volumes, all.folders)
+        all
     }
 
     /// Removes the volumes of a service that may have been destroyed.
@@ -286,7 +181,7 @@ impl Service {
             let reasons = self.client.why(self.report.application).await?;
             overview.waits = reasons.into_iter().map(|it| it.message).collect();
         }
-        overview.folders = self.holdings().await.1;
+        overview.folders = self.holdings().await.folders;
         Ok(overview)
     }
 }

@@ -138,7 +138,7 @@ impl EventLoop {
         let answer = match serde_json::from_str(&message.text) {
             Ok(Request::Status) => encode(&Ok(self.core.status())),
             Ok(Request::Definition) => encode(&Ok(self.core.definition())),
-            Ok(Request::KnowsState | Request::KnowsRanges) => encode(&Ok(())),
+            Ok(Request::KnowsState) => encode(&Ok(())),
             Ok(Request::Do(command)) => match self.core.command(self.began.elapsed(), command) {
                 Ok(accepted) => return self.save(Some((message, encode(&Ok(accepted))))),
                 refused => encode(&refused),

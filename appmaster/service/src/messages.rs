@@ -21,8 +21,6 @@ pub enum Request {
     /// Answered with an [`Answer`] of nothing. A master that cannot read this would ignore what
     /// [`Definition::needs_state`] looks for.
     KnowsState,
-    /// The same for [`Definition::has_ranges`].
-    KnowsRanges,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

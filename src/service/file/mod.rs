@@ -17,13 +17,13 @@ use std::time::Duration;
 use ryarn_client::{Band, Client, FileKind, ShippedFile};
 use ryarn_common::{Labels, decode_text};
 use ryarn_config::{Entry, Origin, Setting, closest, read_file};
+use ryarn_service::feasible::Origins;
 use ryarn_service::{Component, Definition, MAX_COMPONENTS, MAX_REPLICAS};
 use table::{Result, Table, dns_label, named};
 
 use self::image::ImageUse;
 use crate::image::NamedImage;
 use crate::job::path_and_name;
-use ryarn_service::feasible::Origins;
 
 const KEYS: [&str; 13] = [
     "name",
@@ -155,8 +155,10 @@ impl ServiceFile {
         }
         let [replicas, spread, ports, grace] =
             ["replicas", "spread", "ports", "grace"].map(|it| table.origin_of(it));
-        let sizes = ["memory", "vcores", "disk", "resources"].map(|it| table.origin_of(it));
-        self.origins.insert(name.into(), Origins { replicas, spread, ports, grace, sizes });
+        let [memory, vcores, disk, resources] =
+            ["memory", "vcores", "disk", "resources"].map(|it| table.origin_of(it));
+        let origins = Origins { replicas, spread, ports, grace, memory, vcores, disk, resources };
+        self.origins.insert(name.into(), origins);
         Ok(())
     }
 

@@ -75,7 +75,7 @@ impl Client {
         });
         let (address, token) = call.await?;
         let has_tls = claims(&Secret::new(&token)).is_some_and(|it| it.authority.is_some());
-        Ok(format!("{}://{address}/?login={token}", if has_tls { "https" } else { "http" }))
+        Ok(format!("{}/?login={token}", Links::new(&address, has_tls).origin()))
     }
 
     /// Links to the ResourceManager that answered last.

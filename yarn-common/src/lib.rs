@@ -60,8 +60,8 @@ pub use resources::Resources;
 pub use schedule::{Missed, Overlap, Schedule, ScheduleReport};
 pub use sizing::{AutoSize, Growth, Resize, Resized, Sizing};
 pub use state::{
-    Holdings, LeftFolder, MAX_SECRET_BYTES, MAX_VOLUMES, ReplicaSpec, SecretReport, Volume,
-    VolumeQuery, VolumeSpec, check_secret_name,
+    Holdings, LeftFolder, MAX_SECRET_BYTES, ReplicaSpec, SecretReport, Volume, VolumeQuery,
+    VolumeSpec, check_secret_name,
 };
 pub use text::{ParseError, decode_text, decode_text_as, escape_json, printable};
 pub use time::Time;

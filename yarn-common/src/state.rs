@@ -7,7 +7,7 @@ use crate::{ContainerId, NodeId, Size, Time, check_dns_label};
 /// The most bytes of one secret.
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
 /// The most volumes of one replica.
-pub const MAX_VOLUMES: usize = 16;
+const MAX_VOLUMES: usize = 16;
 /// No volume may lie in these folders of an image, which are the node's to fill.
 const NODES_FOLDERS: [&str; 4] = ["dev", "proc", "sys", "ryarn"];
 

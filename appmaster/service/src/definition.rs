@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// Within the next three limits, the master's state always fits in a checkpoint.
 pub const MAX_COMPONENTS: usize = 32;
 pub const MAX_REPLICAS: u32 = 1000;
-pub const MAX_DEFINITION_BYTES: usize = 64 << 10;
+const MAX_DEFINITION_BYTES: usize = 64 << 10;
 
 /// The port through which the master has a replica's command checks run. Every replica has it, since
 /// a master hears that a container's program has begun only by hearing of its ports.

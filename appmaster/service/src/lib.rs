@@ -17,8 +17,8 @@ mod tasks;
 pub use self::core::read_group;
 pub use application::{application, master_failure};
 pub use definition::{
-    CHECK_PORT, Check, Component, Config, Definition, MAX_COMPONENTS, MAX_DEFINITION_BYTES,
-    MAX_REPLICAS, Method, Policy, Range, Template,
+    CHECK_PORT, Check, Component, Config, Definition, MAX_COMPONENTS, MAX_REPLICAS, Method, Policy,
+    Range, Template,
 };
 pub use master::main;
 pub use messages::{

@@ -69,8 +69,10 @@ where
 }
 
 /// The same with text, given the request's path and its token.
-pub async fn answer_once<F>(connection: Connection, answer: impl Fn(String, Option<Secret>) -> F)
-where
+pub(crate) async fn answer_once<F>(
+    connection: Connection,
+    answer: impl Fn(String, Option<Secret>) -> F,
+) where
     F: Future<Output = (StatusCode, String)>,
 {
     let answer = |head: Parts| {

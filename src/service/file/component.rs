@@ -200,7 +200,7 @@ fn read_policy(table: &Table, keys: &[&str]) -> Result<Policy> {
 }
 
 /// A string goes to the shell, and a list does not. It is never empty.
-pub(super) fn read_command(entry: &Entry) -> Result<Vec<String>> {
+fn read_command(entry: &Entry) -> Result<Vec<String>> {
     let words = match &entry.value {
         Value::List(words) => words.iter().map(verbatim).collect::<Result<_>>()?,
         Value::Text(_) | Value::Table(_) => match entry.text()? {

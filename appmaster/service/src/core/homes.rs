@@ -108,12 +108,15 @@ impl Core {
         }
     }
 
+    pub(super) fn is_drained(&self, instance: &Instance) -> bool {
+        instance.location.as_ref().is_some_and(|it| self.draining.contains(&it.node))
+    }
+
     /// Whether a drain is all that is wrong with a component's only replica, and no other node is known
     /// to have room for it. Stopping it would then end the component for as long as the drain lasts.
     /// One that is cramped likewise serves on until a larger one would find room.
     pub(super) fn is_stranded(&self, name: &str, instance: &Instance) -> bool {
-        let is_drained =
-            instance.location.as_ref().is_some_and(|it| self.draining.contains(&it.node));
+        let is_drained = self.is_drained(instance);
         (is_drained || instance.is_cramped)
             && instance.ready
             && !instance.has_room_elsewhere
@@ -144,7 +147,7 @@ impl Core {
             (None, Some(node)) => {
                 Some(format!("it can run only on node {node}, which has its volume"))
             }
-            (Some(it), Some(_)) if self.draining.contains(&it.node) => {
+            (_, Some(_)) if self.is_drained(instance) => {
                 Some("its node is being drained, but its volume cannot move".into())
             }
             _ if instance.is_cramped && !instance.has_room_elsewhere => {

@@ -27,8 +27,7 @@ pub use replica::read_group;
 use replica::{Departure, Instance, Replica};
 pub(crate) use replica::{Key, Location};
 use revisions::Revisions;
-use ryarn_appmaster::ServiceFacts;
-use ryarn_appmaster::{ApplicationId, Band, ContainerId, Exit, NodeId, Vcores};
+use ryarn_appmaster::{ApplicationId, Band, ContainerId, Exit, NodeId, ServiceFacts, Vcores};
 use ryarn_common::Time;
 use serde::{Deserialize, Serialize};
 
@@ -142,7 +141,7 @@ pub(crate) struct Probe {
 
 impl Config {
     /// The highest band of any component.
-    pub fn band(&self) -> Band {
+    pub(crate) fn band(&self) -> Band {
         highest_band(&self.definition)
     }
 }

@@ -76,9 +76,8 @@ impl Core {
     /// Whether an instance can stay as it is. One in an alloc moves only with that, and one with
     /// volumes not at all.
     pub(super) fn is_fresh(&self, name: &str, index: u32, target: Target, it: &Instance) -> bool {
-        let is_drained = it.location.as_ref().is_some_and(|it| self.draining.contains(&it.node));
         it.version == target.version_of(index)
-            && (!(is_drained || it.is_cramped)
+            && (!(self.is_drained(it) || it.is_cramped)
                 || self.alloc_of(name, it.version).is_some()
                 || self.has_volumes(name, it.version))
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use ryarn_common::decode_text;
-use ryarn_config::{Config, FILE_NAME, Origin, read_file};
+use ryarn_config::{Config, FILE_NAME, Origin, read_file, read_text};
 use ryarn_hadoop::config::{self as hadoop, Scope};
 use ryarn_site::xml;
 
@@ -54,8 +54,7 @@ fn read_files(path: &Path, scope: Scope) -> Result<Config> {
 /// Lays ryarn's own keys over Hadoop's files.
 fn read_both(folder: &Path, own: &Path, scope: Scope) -> Result<Config> {
     let (origin, mut beneath) = (Origin::file(own), Config::default());
-    let text = decode_text(&read_file(own)?).map_err(|error| origin.error(error))?;
-    let mut config = Config::from_toml_over(&text, own, |without_queues| {
+    let mut config = Config::from_toml_over(&read_text(own)?, own, |without_queues| {
         beneath = hadoop::read_folder(folder, Scope { without_queues, ..scope })?;
         Ok(beneath.clone())
     })?;

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ryarn_client::{Band, Client, FileKind, ShippedFile};
-use ryarn_common::{Labels, decode_text};
-use ryarn_config::{Entry, Origin, Setting, closest, read_file};
+use ryarn_common::Labels;
+use ryarn_config::{Entry, Origin, Setting, closest, read_text};
 use ryarn_service::feasible::Origins;
 use ryarn_service::{Component, Definition, MAX_COMPONENTS, MAX_REPLICAS};
 use table::{Result, Table, dns_label, named};
@@ -71,9 +71,7 @@ type Tables<'a> = BTreeMap<String, Table<'a>>;
 
 impl ServiceFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let text =
-            decode_text(&read_file(path)?).map_err(|error| Origin::file(path).error(error))?;
-        Self::parse(&text, path)
+        Self::parse(&read_text(path)?, path)
     }
 
     fn parse(text: &str, path: &Path) -> Result<Self> {

@@ -134,9 +134,7 @@ impl Acl {
         let groups = self.groups.iter().map(|group| format!("@{group}"));
         everyone.into_iter().chain(self.users.iter().cloned()).chain(groups).collect()
     }
-}
 
-impl Acl {
     /// Whether a list in the form of [`Self::entries`] lets in this user, who is in these groups.
     pub fn entries_allow(entries: &[String], user: &str, groups: &[String]) -> bool {
         entries.iter().any(|entry| match entry.strip_prefix('@') {

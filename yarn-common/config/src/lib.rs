@@ -6,6 +6,7 @@
 mod access;
 mod checks;
 mod config;
+mod daemons;
 mod ensemble;
 mod kerberos;
 mod limits;
@@ -42,7 +43,7 @@ pub use rules::{Creation, Fallback, QueueRule, Subject, Submission};
 pub use scheduler::{Policy, SchedulerConfig, Scoring};
 pub use setting::{ConfigError, Origin, Setting};
 pub use shares::{QueueShare, queue_shares};
-pub use source::{Lines, closest, read_file};
+pub use source::{Lines, closest, read_file, read_text};
 pub use tls::TlsConfig;
 
 /// The name of ryarn's own file in a configuration folder.

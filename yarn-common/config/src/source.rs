@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::{ConfigError, Origin};
-use ryarn_common::{Size, mib};
+use ryarn_common::{Size, decode_text, mib};
 
 const MAX_FILE_SIZE: Size = mib(16);
 
@@ -20,6 +20,11 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, ConfigError> {
         return Err(origin.error(format!("a configuration file has at most {MAX_FILE_SIZE}")));
     }
     Ok(bytes)
+}
+
+/// The same, as text.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    decode_text(&read_file(path)?).map_err(|error| Origin::file(path).error(error))
 }
 
 /// The one of `known` that `key` is probably a misspelling of.

@@ -24,8 +24,7 @@ use crate::{Config, ConfigError, FILE_NAME, Origin, PoolConfig, QueueConfig};
 impl Config {
     /// Reads a ryarn.toml.
     pub fn read_toml(path: &Path) -> Result<Self, ConfigError> {
-        let text = ryarn_common::decode_text(&super::read_file(path)?);
-        Self::from_toml(&text.map_err(|error| Origin::file(path).error(error))?, path)
+        Self::from_toml(&crate::read_text(path)?, path)
     }
 
     /// Reads the text of the ryarn.toml at `path`, to which its relative paths are relative.

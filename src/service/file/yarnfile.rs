@@ -102,22 +102,8 @@ fn component<'f>(top: &Node<'_, 'f>, own: &Node<'_, 'f>, service: &str) -> Resul
             "a service's replicas are always restarted; run work that ends with `ryarn run`",
         ));
     }
-    resource.allow(&["cpus", "memory", "additional"])?;
-    let mut entries = Vec::from_iter(count.copy("replicas")?);
-    entries.extend(resource.get("cpus").copy("vcores")?);
-    let memory = resource.get("memory");
-    entries.extend(
-        memory
-            .is_set()
-            .then(|| memory.text().map(|it| memory.text_entry("memory", it + "M")))
-            .transpose()?,
-    );
-    let mut named = Vec::new();
-    for (key, amount) in resource.get("additional").fields() {
-        amount.allow(&["value"])?;
-        named.extend(amount.get("value").copy(key.trim_start_matches("yarn.io/"))?);
-    }
-    entries.push(resource.table("resources", named));
+    let mut entries = size(&resource)?;
+    entries.extend(count.copy("replicas")?);
     let needs = own
         .get("dependencies")
         .items()
@@ -131,31 +117,37 @@ fn component<'f>(top: &Node<'_, 'f>, own: &Node<'_, 'f>, service: &str) -> Resul
         service,
         component: &name,
         env: Vec::new(),
-        files: [Vec::new(), Vec::new()],
+        files: Vec::new(),
+        archives: Vec::new(),
         uses_entrypoint: false,
     };
     [top, own].iter().try_for_each(|it| launch.configure(&it.get("configuration")))?;
-    artifact.allow(&["id", "type", "uri"])?;
-    match (artifact.get("id"), artifact.get("type").word()?.as_str()) {
-        (id, _) if !id.is_set() => {}
-        (id, "" | "DOCKER") => entries.extend(id.copy("image")?),
-        (id, "TARBALL") => launch.files[1].push(id.text_entry("", id.text()? + "#lib")),
-        _ => {
-            return Err(artifact
-                .get("type")
-                .error("ryarn has DOCKER and TARBALL; copy another service's components in"));
-        }
-    }
+    entries.extend(launch.artifact(&artifact)?);
     if command.is_set() {
         entries.push(launch.command(&command)?);
     }
-    let [files, archives] = launch.files;
     entries.extend([
         own.table("env", launch.env),
-        own.list("files", files),
-        own.list("archives", archives),
+        own.list("files", launch.files),
+        own.list("archives", launch.archives),
     ]);
     Ok(own.table(&name, entries))
+}
+
+fn size<'f>(resource: &Node<'_, 'f>) -> Result<Vec<Entry<'f>>> {
+    resource.allow(&["cpus", "memory", "additional"])?;
+    let (mut entries, memory) =
+        (Vec::from_iter(resource.get("cpus").copy("vcores")?), resource.get("memory"));
+    if memory.is_set() {
+        entries.push(memory.text_entry("memory", memory.text()? + "M"));
+    }
+    let mut named = Vec::new();
+    for (key, amount) in resource.get("additional").fields() {
+        amount.allow(&["value"])?;
+        named.extend(amount.get("value").copy(key.trim_start_matches("yarn.io/"))?);
+    }
+    entries.push(resource.table("resources", named));
+    Ok(entries)
 }
 
 /// What a component's `configuration` and the service's add up to.
@@ -163,8 +155,8 @@ struct Launch<'n, 'f> {
     service: &'n str,
     component: &'n str,
     env: Vec<Entry<'f>>,
-    /// Plain files, and archives.
-    files: [Vec<Entry<'f>>; 2],
+    files: Vec<Entry<'f>>,
+    archives: Vec<Entry<'f>>,
     uses_entrypoint: bool,
 }
 
@@ -190,12 +182,15 @@ impl<'f> Launch<'_, 'f> {
         for file in configuration.get("files").items() {
             file.allow(&["type", "src_file", "dest_file", "visibility", "properties"])?;
             let (kind, target) = (file.get("type"), file.get("dest_file"));
-            let at = ["STATIC", "ARCHIVE"]
-                .iter()
-                .position(|it| kind.word().is_ok_and(|kind| kind == *it));
-            let at = at.ok_or_else(|| {
-                kind.error("ryarn fills in no templates; ship the finished file as STATIC")
-            })?;
+            let list = match kind.word().unwrap_or_default().as_str() {
+                "STATIC" => &mut self.files,
+                "ARCHIVE" => &mut self.archives,
+                _ => {
+                    return Err(
+                        kind.error("ryarn fills in no templates; ship the finished file as STATIC")
+                    );
+                }
+            };
             if target.text()?.starts_with('/') {
                 return Err(
                     target.error("a file goes in the folder `resources`; give a relative name")
@@ -204,10 +199,27 @@ impl<'f> Launch<'_, 'f> {
             let source = file.get("src_file").text()?;
             let name = Some(target.text()?).filter(|it| !it.is_empty());
             let name = name.unwrap_or_else(|| source.rsplit('/').next().unwrap_or_default().into());
-            self.files[at]
-                .push(file.get("src_file").text_entry("", format!("{source}#resources/{name}")));
+            list.push(file.get("src_file").text_entry("", format!("{source}#resources/{name}")));
         }
         Ok(())
+    }
+
+    /// Returns the image, if it is one.
+    fn artifact(&mut self, artifact: &Node<'_, 'f>) -> Result<Option<Entry<'f>>> {
+        artifact.allow(&["id", "type", "uri"])?;
+        let (id, kind) = (artifact.get("id"), artifact.get("type"));
+        match kind.word()?.as_str() {
+            _ if !id.is_set() => Ok(None),
+            "" | "DOCKER" => id.copy("image"),
+            "TARBALL" => {
+                self.archives.push(id.text_entry("", id.text()? + "#lib"));
+                Ok(None)
+            }
+            _ => {
+                Err(kind
+                    .error("ryarn has DOCKER and TARBALL; copy another service's components in"))
+            }
+        }
     }
 
     /// For an entry point, YARN takes commas or else spaces to part the arguments.
@@ -309,12 +321,9 @@ fn placement<'f>(policy: &Node<'_, 'f>, component: &str) -> Result<Vec<Entry<'f>
             labels.push(values.text_entry("", format!("{key}={}", choices(&values)?)));
         }
         let partitions = rule.get("node_partitions");
-        labels.extend(
-            partitions
-                .is_set()
-                .then(|| choices(&partitions).map(|it| partitions.text_entry("", it)))
-                .transpose()?,
-        );
+        if partitions.is_set() {
+            labels.push(partitions.text_entry("", choices(&partitions)?));
+        }
     }
     entries.push(policy.list("constraints", labels));
     Ok(entries)

@@ -104,22 +104,20 @@ fn verdict(config: &Config, lists_harmless: bool) -> String {
             lines.iter().map(|it| format!("  {}\n", it.replace('\n', " "))).collect();
         format!("{title} ({}):\n{listed}", lines.len())
     };
-    let blocking = match &config.blockers[..] {
+    let mut sections = vec![match &config.blockers[..] {
         [] => "Nothing in these files blocks the move.\n".into(),
         lines => section("What blocks the move", lines),
-    };
-    let different = Some(&config.warnings).filter(|it| !it.is_empty());
-    let different =
-        different.map(|lines| section("What will behave differently, or may be a slip", lines));
-    let harmless =
-        Some(&config.harmless).filter(|it| !it.is_empty()).map(|lines| match lists_harmless {
-            true => section("What has no effect, and does no harm", lines),
-            false => format!(
-                "What has no effect, and does no harm ({}): `--all` lists it.\n",
-                lines.len()
-            ),
-        });
-    [Some(blocking), different, harmless].into_iter().flatten().collect::<Vec<_>>().join("\n")
+    }];
+    if !config.warnings.is_empty() {
+        sections.push(section("What will behave differently, or may be a slip", &config.warnings));
+    }
+    let title = "What has no effect, and does no harm";
+    match &config.harmless[..] {
+        [] => {}
+        lines if lists_harmless => sections.push(section(title, lines)),
+        lines => sections.push(format!("{title} ({}): `--all` lists it.\n", lines.len())),
+    }
+    sections.join("\n")
 }
 
 fn report(config: &Config, cluster: Option<&Resources>) -> serde_json::Value {

@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail};
 use ryarn_client::{Constraint, Size, Vcores};
 use ryarn_common::token::{Secret, claims};
-use ryarn_config::Config;
+use ryarn_config::{Config, NodeConfig};
 use ryarn_hadoop::shuffle;
 use ryarn_nodemanager::{NodeManager, NodeOptions, WorkDiskFailed};
 use ryarn_process::home::{Home, env_var, read_line, write_private};
@@ -89,31 +89,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
         args.listen.or(joined.as_ref().map(|it| it.address.clone())).or(config.address.clone());
     let address = address.unwrap_or_else(|| DEFAULT_ADDRESS.into());
     let (host, port) = address.rsplit_once(':').context("--listen must be HOST:PORT")?;
-    // The nodes of one machine share a configuration, and are told apart by their work folders.
-    let has_own_folders = args.work_dir.is_some() || !args.spill_dirs.is_empty();
-    let spill_dirs = if has_own_folders { &args.spill_dirs } else { &config.spill_dirs };
-    let work_dir = match args.work_dir.or(config.work_dir.clone()) {
-        Some(folder) => folder,
-        None => default_work_dir(&Home::find()?, port),
-    };
-    let work_dirs = [&work_dir]
-        .into_iter()
-        .chain(spill_dirs)
-        .map(std::path::absolute)
-        .collect::<Result<_, _>>()?;
+    let work_dirs = work_dirs(args.work_dir, &args.spill_dirs, &config, port)?;
     let (mut token, mut token_file) = read_token(
         args.token_file
             .or(home.ok().filter(|_| joined.is_some()).map(|it| Machine::token_file(&it))),
     )?;
-    let named = claims(&token).and_then(|it| it.issue?.rm);
-    let rm = match joined {
-        Some(Daemon { rm: Some(given), .. }) if global.rm.is_none() => {
-            Some([given].into_iter().chain(named).collect::<Vec<_>>().join(","))
-        }
-        Some(_) => global.rm.clone().or(named),
-        None => global.cluster_address()?.or(named),
-    };
-    let rm = rm.unwrap_or_else(|| ryarn_resourcemanager::DEFAULT_ADDRESS.into());
+    let rm = find_rm(global, joined, &token)?;
     if let Some(own) = exchange(&token, &rm, host).await? {
         // A pool's join token is good only until its node has joined, so a restart needs this one.
         token_file = token_file.filter(|_| claims(&token).is_some_and(|it| it.machine().is_some()));
@@ -165,6 +146,37 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
         }
         ended => ended.map(|()| ExitCode::SUCCESS),
     }
+}
+
+/// The work folder, and then those on other disks.
+fn work_dirs(
+    work_dir: Option<PathBuf>,
+    spill_dirs: &[PathBuf],
+    config: &NodeConfig,
+    port: &str,
+) -> Result<Vec<PathBuf>> {
+    // The nodes of one machine share a configuration, and are told apart by their work folders.
+    let has_own_folders = work_dir.is_some() || !spill_dirs.is_empty();
+    let spill_dirs = if has_own_folders { spill_dirs } else { &config.spill_dirs };
+    let work_dir = match work_dir.or(config.work_dir.clone()) {
+        Some(folder) => folder,
+        None => default_work_dir(&Home::find()?, port),
+    };
+    let all = [&work_dir].into_iter().chain(spill_dirs);
+    Ok(all.map(std::path::absolute).collect::<Result<_, _>>()?)
+}
+
+/// `joined` is this machine's node, if `ryarn cluster join` has set one up.
+fn find_rm(global: &Global, joined: Option<Daemon>, token: &Secret) -> Result<String> {
+    let named = claims(token).and_then(|it| it.issue?.rm);
+    let rm = match joined {
+        Some(Daemon { rm: Some(given), .. }) if global.rm.is_none() => {
+            Some([given].into_iter().chain(named).collect::<Vec<_>>().join(","))
+        }
+        Some(_) => global.rm.clone().or(named),
+        None => global.cluster_address()?.or(named),
+    };
+    Ok(rm.unwrap_or_else(|| ryarn_resourcemanager::DEFAULT_ADDRESS.into()))
 }
 
 /// Replaces this process, which lets go of every file on the failed disk.

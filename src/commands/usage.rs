@@ -11,6 +11,21 @@ use ryarn_common::parse_duration;
 use crate::Global;
 use crate::output::{print, print_json, print_table, printable};
 
+const HEADER: [&str; 12] = [
+    "USER",
+    "QUEUE",
+    "APPLICATIONS",
+    "GiB-SECONDS ASKED",
+    "USED",
+    "WASTED",
+    "SAVED",
+    "VCORE-SECONDS ASKED",
+    "USED",
+    "WASTED",
+    "SAVED",
+    "GPU-SECONDS",
+];
+
 /// Show the resource-seconds that were asked for, used, wasted and saved, by user and queue
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -57,55 +72,43 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     if global.json {
         print_json(&rows.map(|it| it.to_json()).collect())?;
     } else if args.csv {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(FIELDS)?;
-        for UsageRow { user, queue, applications: count, amounts: sums } in rows {
-            let names = [user, queue].map(|it| inert(&it.unwrap_or_default()));
-            writer.write_record(
-                names.into_iter().chain([count.to_string()]).chain(sums.map(|it| it.to_string())),
-            )?;
-        }
-        print(String::from_utf8(writer.into_inner()?)?.trim_end())?;
+        print_csv(rows)?;
     } else {
-        let used = |used: f64, asked: f64, unit: f64| match asked > 0. {
-            true => format!("{:.1} ({:.0}%)", used / unit, 100. * used / asked),
-            false => format!("{:.1}", used / unit),
-        };
-        let row = |UsageRow { user, queue, applications: count, amounts }| {
-            let [memory, memory_used, cpu, cpu_used, gpus, spared @ ..] = amounts;
-            let [user, queue] = [user, queue].map(|it| it.unwrap_or("all".into()));
-            [
-                user,
-                queue,
-                count.to_string(),
-                format!("{:.1}", memory / 1024.),
-                used(memory_used, memory, 1024.),
-                used(spared[0], memory, 1024.),
-                used(spared[1], memory, 1024.),
-                format!("{cpu:.1}"),
-                used(cpu_used, cpu, 1.),
-                used(spared[2], cpu, 1.),
-                used(spared[3], cpu, 1.),
-                format!("{gpus:.1}"),
-            ]
-        };
-        print_table(
-            [
-                "USER",
-                "QUEUE",
-                "APPLICATIONS",
-                "GiB-SECONDS ASKED",
-                "USED",
-                "WASTED",
-                "SAVED",
-                "VCORE-SECONDS ASKED",
-                "USED",
-                "WASTED",
-                "SAVED",
-                "GPU-SECONDS",
-            ],
-            rows.map(row),
-        )?;
+        print_table(HEADER, rows.map(row))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn print_csv(rows: impl Iterator<Item = UsageRow>) -> Result<()> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(FIELDS)?;
+    for UsageRow { user, queue, applications, amounts } in rows {
+        let [user, queue] = [user, queue].map(|it| inert(&it.unwrap_or_default()));
+        let first = [user, queue, applications.to_string()];
+        writer.write_record(first.into_iter().chain(amounts.map(|it| it.to_string())))?;
+    }
+    print(String::from_utf8(writer.into_inner()?)?.trim_end())
+}
+
+fn row(UsageRow { user, queue, applications, amounts }: UsageRow) -> [String; 12] {
+    let [memory, memory_used, cpu, cpu_used, gpus, spared @ ..] = amounts;
+    let [memory_wasted, memory_saved, cpu_wasted, cpu_saved] = spared;
+    let part = |part: f64, asked: f64, unit: f64| match asked > 0. {
+        true => format!("{:.1} ({:.0}%)", part / unit, 100. * part / asked),
+        false => format!("{:.1}", part / unit),
+    };
+    [
+        user.unwrap_or("all".into()),
+        queue.unwrap_or("all".into()),
+        applications.to_string(),
+        format!("{:.1}", memory / 1024.),
+        part(memory_used, memory, 1024.),
+        part(memory_wasted, memory, 1024.),
+        part(memory_saved, memory, 1024.),
+        format!("{cpu:.1}"),
+        part(cpu_used, cpu, 1.),
+        part(cpu_wasted, cpu, 1.),
+        part(cpu_saved, cpu, 1.),
+        format!("{gpus:.1}"),
+    ]
 }

@@ -117,22 +117,26 @@ impl Overview {
         })
     }
 
+    fn to_json(&self, status: &Status) -> Result<Value> {
+        let mut value = serde_json::to_value(status)?;
+        let more = [
+            ("masterRunning", json!(self.master_runs)),
+            ("waitingFor", json!(self.waits)),
+            ("sizing", json!(self.sizing)),
+            ("keptFolders", self.folders.iter().map(folder_to_json).collect()),
+            ("sizes", self.sizes.iter().map(crate::json::size).collect()),
+        ];
+        more.into_iter().for_each(|(key, it)| value[key] = it);
+        for (key, it) in self.identity().as_object().into_iter().flatten() {
+            value[key] = it.clone();
+        }
+        Ok(value)
+    }
+
     pub(crate) fn print(&self, as_json: bool) -> Result<()> {
         let status = self.status.clone().unwrap_or_default();
         if as_json {
-            let mut value = serde_json::to_value(&status)?;
-            let more = [
-                ("masterRunning", json!(self.master_runs)),
-                ("waitingFor", json!(self.waits)),
-                ("sizing", json!(self.sizing)),
-                ("keptFolders", self.folders.iter().map(folder_to_json).collect()),
-                ("sizes", self.sizes.iter().map(crate::json::size).collect()),
-            ];
-            more.into_iter().for_each(|(key, it)| value[key] = it);
-            for (key, it) in self.identity().as_object().into_iter().flatten() {
-                value[key] = it.clone();
-            }
-            return print_json(&value);
+            return print_json(&self.to_json(&status)?);
         }
         let ServiceReport { name, application, dns_name, running, .. } = &self.report;
         let mut lines = vec![match status.revision {

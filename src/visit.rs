@@ -41,6 +41,15 @@ impl Drop for RawMode {
     }
 }
 
+/// Whether a pipe or a file on stdin holds data.
+pub(crate) fn has_unread_input() -> bool {
+    let mut bytes: nix::libc::c_int = 0;
+    // SAFETY: a plain system call, and the number outlives it.
+    let is_known = unsafe { nix::libc::ioctl(0, nix::libc::FIONREAD, &mut bytes) } == 0;
+    // What is left of a large file wraps around.
+    is_known && bytes != 0 && !std::io::stdin().is_terminal()
+}
+
 fn window() -> Window {
     terminal::size().map_or((24, 80), |(columns, rows)| (rows, columns))
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 const BLOCK_BYTES: u64 = 512;
 pub(crate) const CHANGED: &str = "it changed while it was read; try again once it is complete";
@@ -47,6 +47,24 @@ impl Folder {
         archive.into_inner()?.flush()
     }
 
+    /// A relative link that climbs out of the folder would lead nowhere on a node, so its file is
+    /// shipped in its place.
+    fn shipped_as(&self, inside: &Path) -> io::Result<Metadata> {
+        let path = self.path.join(inside);
+        let own = path.symlink_metadata()?;
+        if self.is_root || !own.is_symlink() || !climbs_out(inside, &path.read_link()?) {
+            return Ok(own);
+        }
+        match path.metadata() {
+            Ok(target) if target.is_dir() => Err(io::Error::other(
+                "it links to a folder outside; ship a folder that holds both, or make the link \
+                 absolute if the nodes have that path",
+            )),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(own),
+            target => target,
+        }
+    }
+
     /// Visits each file, folder and link, with the name under which a file was met before.
     fn walk(
         &self,
@@ -63,7 +81,7 @@ impl Folder {
         let (mut pending, mut first_names) = (list("".as_ref())?, HashMap::new());
         while let Some(inside) = pending.pop() {
             let mut add = || {
-                let metadata = self.path.join(&inside).symlink_metadata()?;
+                let metadata = self.shipped_as(&inside)?;
                 let file = (metadata.dev(), metadata.ino());
                 if metadata.is_file() || metadata.is_dir() || metadata.is_symlink() {
                     visit(&inside, &metadata, first_names.get(&file))?;
@@ -89,6 +107,16 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+fn climbs_out(link: &Path, target: &Path) -> bool {
+    let step = |depth: usize, part| match part {
+        Component::ParentDir => depth.checked_sub(1),
+        Component::Normal(_) => Some(depth + 1),
+        _ => Some(depth),
+    };
+    target.is_relative()
+        && target.components().try_fold(link.components().count() - 1, step).is_none()
 }
 
 fn append_file(archive: &mut tar::Builder<impl Write>, name: &Path, file: &File) -> io::Result<()> {
@@ -121,6 +149,26 @@ mod tests {
         fn flush(&mut self) -> io::Result<()> {
             Ok(())
         }
+    }
+
+    #[test]
+    fn a_link_that_climbs_out_ships_its_file_and_no_folder() {
+        let top = tempfile::tempdir().unwrap();
+        let folder = Folder { path: top.path().join("snapshot"), is_root: false };
+        std::fs::create_dir_all(folder.path.join("in")).unwrap();
+        std::fs::write(top.path().join("blob"), "weights").unwrap();
+        let link = |to, name| std::os::unix::fs::symlink(to, folder.path.join(name)).unwrap();
+        link("../../blob", "in/far");
+        link("../in/far", "in/near");
+        link("/bin/sh", "shell");
+        let mut packed = Vec::new();
+        folder.pack(&mut packed).unwrap();
+        let mut archive = tar::Archive::new(&packed[..]);
+        let content = |it: io::Result<tar::Entry<'_, _>>| io::read_to_string(it.unwrap()).unwrap();
+        assert_eq!(Vec::from_iter(archive.entries().unwrap().map(content)), ["", "weights", "", ""]);
+        link("..", "up");
+        let error = folder.pack(io::sink()).unwrap_err().to_string();
+        assert!(error.starts_with("at `up`: it links to a folder outside"), "{error}");
     }
 
     #[test]

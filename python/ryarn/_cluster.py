@@ -28,6 +28,12 @@ def _several(name: str, values: Iterable[T]) -> list[T]:
     return list(values)
 
 
+def _pairs(name: str, values: Mapping[str, T] | None) -> dict[str, T]:
+    if not isinstance(values, Mapping | None):
+        raise TypeError(f"{name} takes a dict from names to values, not {values!r}")
+    return dict(values or {})
+
+
 def _ship_program(words: list[str], names: list[str]) -> str | None:
     """Renames a program like ./crunch as tasks will see it. Returns what to ship for it, if anything."""
     path = PurePosixPath(words[0])
@@ -99,6 +105,10 @@ class Cluster:
 
         A second submission with the same `key` returns the first one's job.
         """
+        if isinstance(each, str | os.PathLike):
+            raise TypeError(
+                f"each takes the items themselves, such as Path({each!r}).read_text().splitlines()"
+            )
         words = [
             str(it) if isinstance(it, int | float) else os.fspath(it)
             for it in _several("command", command)
@@ -119,9 +129,9 @@ class Cluster:
             "memory": memory,
             "vcores": vcores,
             "disk": disk,
-            "resources": dict(resources or {}),
-            "labels": dict(labels or {}),
-            "env": {variable: str(value) for variable, value in (env or {}).items()},
+            "resources": _pairs("resources", resources),
+            "labels": _pairs("labels", labels),
+            "env": {variable: str(value) for variable, value in _pairs("env", env).items()},
             "files": shipped,
             "outputs": [str(PurePosixPath(it)) for it in _several("outputs", outputs)],
             "image": image,
@@ -132,7 +142,7 @@ class Cluster:
             "prefer": _several("prefer", prefer),
             "avoid": _several("avoid", avoid),
             "tags": _several("tags", tags),
-            "ports": dict(ports or {}),
+            "ports": _pairs("ports", ports),
             "noLending": no_lending,
             "noBorrowing": no_borrowing,
             "masterMemory": master_memory,

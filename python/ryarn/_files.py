@@ -36,11 +36,27 @@ def upload(http: Http, source: str | os.PathLike[str], is_archive: bool) -> dict
                 return entry | _send(http, file) | {"kind": kind}
         with tempfile.TemporaryFile() as packed:
             with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
-                for child in sorted(os.listdir(path)):
-                    archive.add(os.path.join(path, child), child)
+                _pack(archive, Path(path), Path())
             return entry | _send(http, packed) | {"kind": "archive"}
     except OSError as error:
         raise Error(f"cannot ship {text}: {error}") from error
+
+
+def _pack(archive: tarfile.TarFile, top: Path, folder: Path) -> None:
+    """A relative link that climbs out would lead nowhere on a node, so its file takes its place."""
+    for name in sorted(folder / it for it in os.listdir(top / folder)):
+        path = top / name
+        if path.is_symlink() and path.exists():
+            if Path(os.path.normpath(folder / path.readlink())).parts[:1] == ("..",):
+                if path.is_dir():
+                    raise OSError(
+                        f"{name} links to a folder outside; ship a folder that holds both, "
+                        "or make the link absolute if the nodes have that path"
+                    )
+                path = path.resolve()
+        archive.add(path, str(name), recursive=False)
+        if path.is_dir() and not path.is_symlink():
+            _pack(archive, top, name)
 
 
 def _send(http: Http, file: IO[bytes]) -> dict[str, object]:

@@ -165,7 +165,9 @@ class Job:
         status, tasks = self.status(), self.tasks()
         if sum(it.exit_status == 0 for it in tasks) < status.succeeded:
             raise Error(f"the cluster no longer lists all tasks of {self.id}; use `ryarn logs`")
-        return "".join(self.logs(it, stream) for it in tasks)
+        logs = [log for it in tasks if (log := self.logs(it, stream))]
+        # A task's last line must not run into the next task's first.
+        return "".join([it.removesuffix("\n") + "\n" for it in logs[:-1]] + logs[-1:])
 
     def fetch(self, to: str | os.PathLike[str], check: bool = True) -> dict[int, Path]:
         """Waits for the job, and puts each successful task's outputs in `to`/INDEX.

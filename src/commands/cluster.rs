@@ -50,7 +50,7 @@ enum Action {
         /// How many ResourceManagers [default: 2 with --zookeeper, else 1]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=5))]
         resourcemanagers: Option<u32>,
-        /// Choose other ports than last time
+        /// Choose other ports than last time; the logs of earlier jobs are then out of reach
         #[arg(long)]
         new_ports: bool,
     },

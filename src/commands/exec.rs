@@ -6,9 +6,10 @@ use anyhow::Result;
 use ryarn_client::Bytes;
 
 use crate::Global;
+use crate::output::note;
 use crate::signals::Interrupts;
 use crate::target::Target;
-use crate::visit::Console;
+use crate::visit::{Console, has_unread_input};
 
 /// Run a command in a running container
 #[derive(clap::Args)]
@@ -38,8 +39,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let container = args.target.find(&client, args.user.as_deref()).await?;
     let visit = args.console.visit(&client, container, args.command).await?;
     let mut interrupts = Interrupts::catch()?;
-    tokio::select! {
-        status = visit.relay(Bytes::copy_from_slice) => status.map(ExitCode::from),
-        status = interrupts.next() => Ok(ExitCode::from(status)),
+    let status = tokio::select! {
+        status = visit.relay(Bytes::copy_from_slice) => status?,
+        status = interrupts.next() => status,
+    };
+    if !args.console.interactive && has_unread_input() {
+        note("the command did not get this one's stdin; -i passes it on");
     }
+    Ok(ExitCode::from(status))
 }

@@ -96,8 +96,5 @@ pub(crate) fn explain_missing_input(command: &[String]) -> Option<&'static str> 
         return (is_shell && args.iter().all(|it| it.starts_with('-')))
             .then_some("the task had no terminal; for a shell on a node, use `ryarn run -it`");
     }
-    let mut bytes: nix::libc::c_int = 0;
-    // SAFETY: a plain system call, and the number outlives it.
-    let is_known = unsafe { nix::libc::ioctl(0, nix::libc::FIONREAD, &mut bytes) } == 0;
-    (is_known && bytes > 0).then_some("the task did not get this command's stdin; -i passes it on")
+    crate::visit::has_unread_input().then_some("the task did not get this command's stdin; -i passes it on")
 }

@@ -27,13 +27,13 @@ pub(crate) struct PrivateCluster {
     folder: TempDir,
 }
 
-/// Leaves out the stores, ports, nodes, certificates and keytabs of the cluster that `config` is really about.
+/// Leaves out the stores, ports, nodes, pools, certificates and keytabs of the cluster that `config` is really about.
 fn for_a_private_cluster(mut config: Config) -> Config {
     let rm = &mut config.resourcemanager;
     (rm.zookeeper, rm.uploads, rm.log_store) = (None, None, None);
     (rm.web_address, rm.dns_address) = (None, None);
     (rm.include_file, rm.exclude_file) = (None, None);
-    (config.tls, config.kerberos, config.exposures) = Default::default();
+    (config.tls, config.kerberos, config.exposures, config.pools) = Default::default();
     config
 }
 

@@ -176,6 +176,12 @@ impl LocalCluster {
                  cluster may live; name one with --zookeeper",
             );
         }
+        let dropped = self.record.as_ref().map(|it| it.shape.flags_missing_in(&shape).join(", "));
+        if let Some(flags) = dropped.filter(|it| !it.is_empty()) {
+            crate::output::note(format!(
+                "new flags replace all of last time's, so this cluster starts without {flags}"
+            ));
+        }
         if self.record.as_ref().is_some_and(|it| it.shape.zookeeper != shape.zookeeper) {
             crate::output::note(
                 "--zookeeper is not as last time, and applications and tokens do not move with it \

@@ -44,6 +44,9 @@ pub(super) struct Record {
     #[serde(default)]
     more_resourcemanagers: Vec<Daemon>,
     pub(super) nodes: Vec<Daemon>,
+    /// The further nodes of an earlier, larger shape. Their logs are known by their ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    spare_nodes: Vec<Daemon>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +71,17 @@ impl Shape {
     pub(super) fn is_left_alone_by(&self, asked: &Self) -> bool {
         let conf = asked.conf.as_ref().and(self.conf.clone());
         *asked == Self { conf, ..Self::default() }
+    }
+
+    /// The flags that this has, and that `asked` leaves out.
+    pub(super) fn flags_missing_in(&self, asked: &Self) -> Vec<&'static str> {
+        let flags = [
+            ("--nodes", self.nodes.is_some() && asked.nodes.is_none()),
+            ("--node-vcores", self.node_vcores.is_some() && asked.node_vcores.is_none()),
+            ("--node-memory", self.node_memory.is_some() && asked.node_memory.is_none()),
+            ("--conf", self.conf.is_some() && asked.conf.is_none()),
+        ];
+        flags.into_iter().filter(|it| it.1).map(|it| it.0).collect()
     }
 
     /// A cluster that runs can gain daemons, and change in no other way.
@@ -154,6 +168,7 @@ impl Record {
             .flat_map(Self::daemons)
             .flat_map(|(_, it)| [Some(it.port), it.dns_port])
             .flatten()
+            .chain(earlier.iter().flat_map(|it| &it.spare_nodes).map(|it| it.port))
             .collect();
         let mut resized = |mut daemons: Vec<Daemon>, count: u32| {
             daemons.truncate(count as usize);
@@ -166,7 +181,9 @@ impl Record {
         };
         let managers = earlier.iter().flat_map(Self::managers).cloned().collect();
         let mut managers = resized(managers, shape.resourcemanagers())?;
-        let nodes = resized(earlier.map(|it| it.nodes).unwrap_or_default(), shape.nodes())?;
+        let mut nodes = earlier.map(|it| [it.nodes, it.spare_nodes].concat()).unwrap_or_default();
+        let spare_nodes = nodes.split_off(nodes.len().min(shape.nodes() as usize));
+        let nodes = resized(nodes, shape.nodes())?;
         for manager in managers.iter_mut().filter(|it| it.dns_port.is_none()) {
             manager.dns_port = resized(Vec::new(), 1)?.pop().map(|it| it.port);
         }
@@ -177,6 +194,7 @@ impl Record {
             resourcemanager,
             more_resourcemanagers: managers,
             nodes,
+            spare_nodes,
         })
     }
 
@@ -248,6 +266,17 @@ impl DaemonId {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_that_was_left_out_returns_on_its_port() {
+        let plan = |earlier, nodes| {
+            Record::plan(earlier, Shape { nodes: Some(nodes), ..Shape::default() }).unwrap()
+        };
+        let ports = |it: &Record| Vec::from_iter(it.nodes.iter().map(|it| it.port));
+        let first = plan(None, 3);
+        let last = plan(Some(plan(Some(plan(Some(first.clone()), 1)), 2)), 4);
+        assert_eq!(ports(&last)[..3], ports(&first));
+    }
 
     #[test]
     fn format_1_opens_and_a_newer_one_is_refused() {

@@ -1,4 +1,4 @@
-//! Reads what a container has left in its folder: its outputs, and files that nobody asked for.
+//! Packs the outputs that a container has left in its folder.
 //!
 //! Invariant: nothing outside the container's folder is read. The node may be root, and the user's
 //! other containers may still change the folder, so each file is checked once it is held open.
@@ -16,11 +16,9 @@ use crate::layout::{Layout, jail};
 use crate::sandbox::Sandbox;
 
 const DEEPEST: usize = 64;
-/// How the names begin of what programs leave without being asked to. `TMPDIR` is the task's folder.
-const UNASKED: [&str; 4] = [".", "tmp", "__pycache__", "hsperfdata_"];
 
 /// The tree on the host that holds what the container wrote, and the way from there to its start.
-fn written(layout: &Layout, sandbox: &Sandbox) -> (PathBuf, PathBuf) {
+pub(super) fn written(layout: &Layout, sandbox: &Sandbox) -> (PathBuf, PathBuf) {
     let start = sandbox.harvest.as_ref().and_then(|it| it.start.clone()).unwrap_or_default();
     match (start.strip_prefix(jail::FOLDER), start.strip_prefix("/")) {
         (Ok(inside), _) if sandbox.has_root() => (sandbox.home(layout), inside.into()),
@@ -32,43 +30,9 @@ fn written(layout: &Layout, sandbox: &Sandbox) -> (PathBuf, PathBuf) {
 }
 
 /// Follows links, but holds only what lies beneath `tree`.
-fn hold_beneath(tree: &Path, path: &Path) -> Option<Handle> {
+pub(super) fn hold_beneath(tree: &Path, path: &Path) -> Option<Handle> {
     let held = Handle::of_target(&tree.join(path)).ok()?;
     fs::read_link(held.path()).ok()?.starts_with(tree.canonicalize().ok()?).then_some(held)
-}
-
-/// Something that the task made, and that is neither an output nor what programs leave unasked.
-pub(crate) fn find_leftover(layout: &Layout, sandbox: &Sandbox) -> Option<Box<str>> {
-    let harvest = sandbox.harvest.as_ref()?;
-    let (shipped, (tree, start)) = (harvest.shipped.as_ref()?, written(layout, sandbox));
-    // The top of an image also holds the node's mount points, and a shipped folder holds its own.
-    let is_own_folder = tree == sandbox.home(layout);
-    if is_own_folder != (start == Path::new("")) {
-        return None;
-    }
-    let held = if is_own_folder { None } else { Some(hold_beneath(&tree, &start)?) };
-    let expected = Vec::from_iter(shipped.iter().chain(&harvest.outputs).map(Path::new));
-    let found = find_unexpected(&held.as_ref().map_or(tree, Handle::path), "".as_ref(), &expected);
-    found.map(|it| it.to_string_lossy().into())
-}
-
-/// Looks into the folder that has this name in the tree, and into those on the way to what is expected.
-fn find_unexpected(folder: &Path, name: &Path, expected: &[&Path]) -> Option<PathBuf> {
-    fs::read_dir(folder).ok()?.flatten().find_map(|entry| {
-        let (own, kind) = (entry.file_name(), entry.file_type().ok()?);
-        let is_unasked = |it: &&str| own.as_encoded_bytes().starts_with(it.as_bytes());
-        let name = name.join(&own);
-        if expected.contains(&&*name) || UNASKED.iter().any(is_unasked) {
-            return None;
-        } else if !kind.is_dir() {
-            return kind.is_file().then_some(name);
-        }
-        let held = Handle::of_entry(&entry.path()).ok()?;
-        match expected.iter().any(|it| it.starts_with(&name)) {
-            true => find_unexpected(&held.path(), &name, expected),
-            false => fs::read_dir(held.path()).ok()?.next().map(|_| name),
-        }
-    })
 }
 
 /// Writes the outputs as a gzipped tar.
@@ -76,8 +40,16 @@ pub(super) fn pack(layout: &Layout, sandbox: &Sandbox, to: impl Write) -> io::Re
     let (tree, start) = written(layout, sandbox);
     // Models do not compress, so gzip is here for its checksum.
     let archive = tar::Builder::new(GzEncoder::new(to, Compression::none()));
-    let mut packer = Packer { archive, owner: fs::metadata(&tree)?.uid() };
-    for path in sandbox.harvest.iter().flat_map(|it| &it.outputs) {
+    let outputs = sandbox.harvest.as_ref().map_or(&[][..], |it| &it.outputs);
+    // In a jail, the container's links name the tree by another path.
+    let seen_as = match sandbox.has_root() {
+        true if tree == sandbox.home(layout) => jail::FOLDER.into(),
+        true => "/".into(),
+        false => tree.canonicalize()?,
+    };
+    let owner = fs::metadata(&tree)?.uid();
+    let mut packer = Packer { archive, owner, tree: &tree, seen_as, start: &start, outputs };
+    for path in outputs {
         let held = hold_beneath(&tree, &start.join(path));
         let has_content = |it: &Handle| it.metadata().is_ok_and(|it| it.is_file() || it.is_dir());
         let held = held.filter(has_content).ok_or_else(|| {
@@ -91,9 +63,21 @@ pub(super) fn pack(layout: &Layout, sandbox: &Sandbox, to: impl Write) -> io::Re
     packer.archive.into_inner()?.finish()?.flush()
 }
 
-struct Packer<W: Write> {
+struct Packer<'a, W: Write> {
     archive: tar::Builder<W>,
     owner: u32,
+    tree: &'a Path,
+    seen_as: PathBuf,
+    start: &'a Path,
+    outputs: &'a [String],
+}
+
+/// The shortest target that leads from a link to a path. Both are relative to one folder.
+fn way_between(link: &Path, to: &Path) -> PathBuf {
+    let from = link.parent().unwrap_or(link);
+    let common = from.iter().zip(to).take_while(|(one, other)| one == other).count();
+    let way = from.iter().skip(common).map(|_| "..".as_ref()).chain(to.iter().skip(common));
+    Some(PathBuf::from_iter(way)).filter(|it| it != Path::new("")).unwrap_or(".".into())
 }
 
 fn header(metadata: &Metadata) -> tar::Header {
@@ -103,7 +87,7 @@ fn header(metadata: &Metadata) -> tar::Header {
     header
 }
 
-impl<W: Write> Packer<W> {
+impl<W: Write> Packer<'_, W> {
     fn add(&mut self, held: &Handle, name: &Path, depth: usize) -> io::Result<()> {
         let at = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot keep `{}`: {error}", name.display()))
@@ -111,9 +95,40 @@ impl<W: Write> Packer<W> {
         let entries = self.add_one(held, name, depth).map_err(at)?;
         for entry in entries {
             let inner = Handle::of_entry(&held.path().join(&entry)).map_err(at)?;
-            self.add(&inner, &name.join(entry), depth + 1)?;
+            match inner.read_link() {
+                Ok(target) => self.add_link(held, &inner, target, &name.join(entry), depth + 1)?,
+                Err(_) => self.add(&inner, &name.join(entry), depth + 1)?,
+            }
         }
         Ok(())
+    }
+
+    /// The tree is about to go. So a link into the outputs is made relative, and one to anything
+    /// else in the tree gives way to that thing.
+    fn add_link(
+        &mut self,
+        folder: &Handle,
+        link: &Handle,
+        mut target: PathBuf,
+        name: &Path,
+        depth: usize,
+    ) -> io::Result<()> {
+        let (top, folder) = (self.tree.canonicalize()?, fs::read_link(folder.path())?);
+        let way = match target.strip_prefix(&self.seen_as) {
+            Ok(inside) => Some(top.join(inside)),
+            Err(_) => target.is_relative().then(|| folder.join(&target)),
+        };
+        if let Some(held) = way.and_then(|it| hold_beneath(&top, &it)) {
+            let found = fs::read_link(held.path())?;
+            let is_output = |it: &&Path| self.outputs.iter().any(|output| it.starts_with(output));
+            match found.strip_prefix(top.join(self.start)).ok().filter(is_output) {
+                Some(output) => target = way_between(name, output),
+                // A folder that holds the link would never end.
+                None if folder.starts_with(&found) => {}
+                None => return self.add(&held, name, depth),
+            }
+        }
+        self.archive.append_link(&mut header(&link.metadata()?), name, target)
     }
 
     /// Returns the names that a folder holds. Sockets and pipes hold nothing, and are left out.
@@ -127,9 +142,7 @@ impl<W: Write> Packer<W> {
             self.archive.append_data(&mut header, name, io::empty())?;
             return fs::read_dir(held.path())?.map(|it| Ok(it?.file_name().into())).collect();
         }
-        if metadata.is_symlink() {
-            self.archive.append_link(&mut header, name, held.read_link()?)?;
-        } else if metadata.is_file() {
+        if metadata.is_file() {
             if metadata.nlink() > 1 && metadata.uid() != self.owner && metadata.mode() & 0o004 == 0
             {
                 let cause = "it is a hard link to another account's private file; copy it instead";
@@ -153,41 +166,48 @@ mod tests {
     use crate::sandbox::Harvest;
 
     #[test]
-    fn links_are_followed_only_inside_the_folder_and_only_unclaimed_files_are_leftovers() {
+    fn links_are_followed_only_inside_the_folder() {
         let root = tempfile::tempdir().unwrap();
         let layout = Layout::create(root.path(), false).unwrap();
         let home = Sandbox::default().home(&layout);
         fs::create_dir_all(home.join("out")).unwrap();
-        for name in ["out/model", "given", ".cache", "tmp1"] {
+        for name in ["out/model", "other"] {
             fs::write(home.join(name), name).unwrap();
         }
         fs::write(root.path().join("secret"), "secret").unwrap();
         symlink(root.path(), home.join("out/up")).unwrap();
         symlink("out/model", home.join("best")).unwrap();
+        symlink(home.canonicalize().unwrap().join("out/model"), home.join("out/latest")).unwrap();
+        symlink("../other", home.join("out/other")).unwrap();
+        symlink("..", home.join("out/home")).unwrap();
         let with = |outputs: &[&str]| {
             let outputs = outputs.iter().map(|it| it.to_string()).collect();
             let harvest =
-                Some(Harvest { outputs, shipped: Some(vec!["given".into()]), start: None });
+                Some(Harvest { outputs, shipped: None, start: None });
             Sandbox { harvest, ..Sandbox::default() }
         };
         let mut packed = Vec::new();
         pack(&layout, &with(&["out", "best"]), &mut packed).unwrap();
         let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(&packed[..]));
+        let outside = root.path().display().to_string();
         let describe = |it: io::Result<tar::Entry<'_, _>>| {
             let mut entry = it.unwrap();
             let name = entry.path().unwrap().display().to_string();
-            format!("{name}={}", io::read_to_string(&mut entry).unwrap())
+            match entry.link_name().unwrap().map(|it| it.display().to_string()) {
+                Some(target) => format!("{name}>{}", target.replace(&outside, "OUTSIDE")),
+                None => format!("{name}={}", io::read_to_string(&mut entry).unwrap()),
+            }
         };
         let mut entries = Vec::from_iter(archive.entries().unwrap().map(describe));
         entries.sort();
-        assert_eq!(entries, ["best=out/model", "out/model=out/model", "out/up=", "out="]);
+        assert_eq!(
+            entries.join(" "),
+            "best=out/model out/home>.. out/latest>model out/model=out/model out/other=other \
+             out/up>OUTSIDE out="
+        );
         for outside in ["out/up/secret", "out/up", "missing"] {
             let error = pack(&layout, &with(&[outside]), io::sink()).unwrap_err();
             assert!(error.to_string().contains(outside), "{error}");
         }
-        assert_eq!(find_leftover(&layout, &with(&[])).as_deref(), Some("out"));
-        assert_eq!(find_leftover(&layout, &with(&["out/model"])), None);
-        fs::write(home.join("out/other"), "").unwrap();
-        assert_eq!(find_leftover(&layout, &with(&["out/model"])).as_deref(), Some("out/other"));
     }
 }

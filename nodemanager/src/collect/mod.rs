@@ -8,6 +8,7 @@ mod deliveries;
 mod ends;
 mod hand_in;
 mod harvest;
+mod leftover;
 mod holds;
 mod index;
 mod open;
@@ -18,7 +19,7 @@ mod writer;
 
 pub(crate) use copier::{Destination, LogCopier};
 pub(crate) use deliveries::Deliveries;
-pub(crate) use harvest::find_leftover;
+pub(crate) use leftover::find_leftover;
 pub(crate) use holds::Holds;
 pub(crate) use index::{LogIndex, Outputs};
 pub(crate) use open::OpenLogs;

@@ -55,6 +55,8 @@ pub(super) fn for_failure(
             "install the module on every node, or ship it with --file or --archive"
         } else if status == ExitStatus::NOT_FOUND || stderr.contains("No such file") {
             "a task starts in a folder of its own; ship your scripts and their files with --file"
+        } else if status == ExitStatus(1) && stderr.is_empty() && words.contains(&"grep") {
+            "grep fails when it finds nothing; write `{ grep x || [ $? = 1 ]; }`"
         } else if status == KILLED {
             "it may have passed the task's memory limit; raise --memory"
         } else {

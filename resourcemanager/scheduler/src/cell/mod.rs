@@ -94,6 +94,7 @@ pub struct Cell {
     changed: bool,
     /// When a request stops waiting for its preferred places.
     relax_at: Option<Time>,
+    nodes_expected_until: Time,
 }
 
 impl Cell {
@@ -115,6 +116,7 @@ impl Cell {
             added_partitions: BTreeMap::new(),
             changed: false,
             relax_at: None,
+            nodes_expected_until: Time::default(),
         };
         cell.apply_partitions();
         Ok(cell)
@@ -154,6 +156,11 @@ impl Cell {
     /// Sets the grace of containers that have none of their own.
     pub fn set_grace(&mut self, grace: std::time::Duration) {
         self.ledger.set_grace(grace);
+    }
+
+    /// Until then, a request waits for the places that it prefers if all their nodes are away.
+    pub fn expect_nodes_until(&mut self, until: Time) {
+        self.nodes_expected_until = until;
     }
 
     /// Adds or updates a node. It may shrink below what is in use.

@@ -7,7 +7,7 @@
 use ryarn_common::Time;
 
 use super::{Cell, Decision};
-use crate::ledger::{Count, Grant, Ledger};
+use crate::ledger::{Availability, Count, Grant, Ledger};
 use crate::placement::{Placer, Scope, in_some_domain};
 use crate::table::{GroupKey, NodeKey, RequestKey};
 use crate::{Claim, Conflict, View};
@@ -196,16 +196,23 @@ impl Cell {
     pub(super) fn may_relax(&mut self, key: RequestKey) -> bool {
         let (now, wait) = (self.ledger.now(), self.ledger.config().locality_wait);
         let request = &self.ledger.requests()[key];
-        if wait.is_zero() || request.ask.placement.strict {
+        if wait.is_zero() && self.nodes_expected_until <= now || request.ask.placement.strict {
             return true;
         }
-        // There is no use in waiting for a place that takes no work.
         let nodes = self.ledger.nodes();
-        let mut preferred = request.prefer.iter().flat_map(|place| nodes.at(*place));
-        if !preferred.any(|node| nodes[*node].is_open()) {
+        let any_is = |availability| {
+            let mut preferred = request.prefer.iter().flat_map(|place| nodes.at(*place));
+            preferred.any(|node| nodes[*node].availability == availability)
+        };
+        let until = if any_is(Availability::Open) {
+            self.ledger.mark_sought(key) + wait
+        } else if self.nodes_expected_until > now && any_is(Availability::Away) {
+            self.ledger.mark_sought(key);
+            self.nodes_expected_until
+        } else {
+            // There is no use in waiting for a place that takes no work.
             return true;
-        }
-        let until = self.ledger.mark_sought(key) + wait;
+        };
         if until > now {
             self.relax_at = Some(self.relax_at.map_or(until, |earlier| earlier.min(until)));
         }

@@ -35,6 +35,8 @@ use crate::records::{Duty, Gone, NodeRecord, Overrides, PartitionsRecord};
 
 /// How long a node that is gone stays on the roster, unless an admin has changed it.
 const GONE_NODE_RETENTION: Duration = Duration::from_secs(86_400);
+/// After a start, the first node to return must not get the work that belongs on the others.
+const RETURN_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Nodes {
@@ -75,6 +77,7 @@ impl Nodes {
     ) -> Self {
         // The scheduler reckons with the grace that the nodes are told.
         cell.set_grace(cx.config.grace);
+        cell.expect_nodes_until(cx.now + RETURN_TIME);
         let mut nodes = Self { lists, ..Self::default() };
         for record in records {
             let id = record.info.id.clone();

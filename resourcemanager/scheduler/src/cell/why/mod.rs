@@ -162,8 +162,15 @@ impl<'a> Case<'a> {
     /// There is room, so it waits for its preferred places or for the policy.
     fn turn(&self) -> Finding {
         let (needs, request) = (&self.needs, &self.ledger.requests()[self.request]);
+        let nodes = self.ledger.nodes();
+        let mut preferred = request.prefer.iter().flat_map(|place| nodes.at(*place));
         match request.sought_since {
-            Some(_) => {
+            Some(_) if !preferred.any(|node| nodes[*node].is_open()) => {
+                let cause = "the cluster has just started, and the nodes that it prefers may be \
+                             about to return";
+                ("locality", format!("{needs}; {cause}"))
+            }
+            Some(_) if !self.ledger.config().locality_wait.is_zero() => {
                 let wait = format_duration(self.ledger.config().locality_wait);
                 let message = format!(
                     "{needs}; the places that it prefers are full, and it waits up to {wait} for \
@@ -171,7 +178,7 @@ impl<'a> Case<'a> {
                 );
                 ("locality", message)
             }
-            None => ("turn", format!("{needs}; there is room, and it waits for its turn")),
+            _ => ("turn", format!("{needs}; there is room, and it waits for its turn")),
         }
     }
 }

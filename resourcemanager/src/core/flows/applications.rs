@@ -56,6 +56,11 @@ impl Core {
         Ok(id)
     }
 
+    /// The id under which a job is tried on the scheduler. No application has the number 0.
+    pub(super) fn trial_id(&self) -> ApplicationId {
+        ApplicationId { cluster_timestamp: self.cx.cluster_timestamp, number: 0 }
+    }
+
     pub(super) fn on_submission_stored(&mut self, id: ApplicationId) {
         self.apps.accept(&mut self.cx, &mut self.cell, id);
         if !self.apps[id].spec().after.is_empty() {

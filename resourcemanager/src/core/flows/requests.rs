@@ -188,8 +188,7 @@ impl Core {
                 "check at most {MAX_CHECKED_ASKS} asks at a time"
             )));
         }
-        // No application has the number 0.
-        let trial = ApplicationId { cluster_timestamp: self.cx.cluster_timestamp, number: 0 };
+        let trial = self.trial_id();
         match running {
             Some(id) => self.view().require_modifying(caller, id, "check the asks of")?,
             None => _ = self.cell.admit(trial, self.access.identify(caller).for_cell(), &spec)?,

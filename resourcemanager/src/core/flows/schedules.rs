@@ -33,11 +33,11 @@ impl Core {
         standing: Standing,
     ) -> Result<(), Refusal> {
         // What would be refused at each of its times is refused now.
-        let (job, who) = (job_for(&addition.schedule, ""), self.access.identify(caller));
+        let (mut job, who) = (job_for(&addition.schedule, ""), self.access.identify(caller));
         validation::check_spec(&job, "").map_err(Refusal::Invalid)?;
+        validation::assume_least_sizes(&mut job);
         self.access.require_band(&who, job.priority.band)?;
-        // No application has the number 0.
-        let trial = ApplicationId { cluster_timestamp: self.cx.cluster_timestamp, number: 0 };
+        let trial = self.trial_id();
         self.cell.admit(trial, who.for_cell(), &job)?;
         self.cell.remove_application(trial);
         let warrant = self.warrant(caller, &caller.user, &standing)?;

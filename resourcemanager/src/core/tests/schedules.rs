@@ -67,6 +67,18 @@ fn of_the_times_that_pile_up_within_a_minute_only_the_latest_gets_a_job() {
 }
 
 #[test]
+fn a_job_with_an_automatic_size_is_let_in_if_its_least_size_would_be() {
+    for is_automatic in [false, true] {
+        let (mut world, mut job) = (World::with_nodes(1), spec());
+        (job.master_resources, job.master_auto.memory) = (size(8), is_automatic);
+        let schedule = Schedule::new("tick", "* * * * *", job);
+        let addition = Addition::new(schedule, false, None).unwrap().into();
+        let reply = world.request(AddSchedule { addition, standing: standing() }).unwrap();
+        assert_eq!(reply.is_ok(), is_automatic, "{reply:?}");
+    }
+}
+
+#[test]
 fn each_rule_for_overlaps_holds() {
     for (overlap, before, after) in [
         (Overlap::Skip, "00:17", "00:17"),

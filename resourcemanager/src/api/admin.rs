@@ -1,7 +1,7 @@
-//! The cluster as a whole: its nodes, queues and leader, and an admin's changes to them.
+//! The cluster as a whole: its nodes, pools, queues and leader, and an admin's changes to them.
 
 use ryarn_common::protocol::NodeChange;
-use ryarn_common::{NodeId, NodeReport, PartitionReport, QueueReport};
+use ryarn_common::{NodeId, NodeReport, PartitionReport, PoolReport, QueueReport};
 use ryarn_config::Portion;
 use tokio::sync::mpsc;
 
@@ -46,6 +46,17 @@ impl Api {
     /// The partitions, other than the default one, in the order of their names.
     pub async fn partitions(&self) -> Result<Vec<PartitionReport>, Refusal> {
         self.engine.ask(|core| core.partitions()).await
+    }
+
+    /// The pools, in the order of their names.
+    pub async fn pools(&self, caller: &Caller) -> Result<Vec<PoolReport>, Refusal> {
+        let caller = caller.clone();
+        self.engine.ask(move |core| core.pools(core.require_admin(&caller).is_ok())).await
+    }
+
+    /// The same, as any user sees them.
+    pub async fn public_pools(&self) -> Result<Vec<PoolReport>, Refusal> {
+        self.engine.ask(|core| core.pools(false)).await
     }
 
     /// The most that the configuration lets one container have in a leaf, or else in the cluster.

@@ -132,8 +132,17 @@ impl Api {
         }
     }
 
+    pub(super) async fn require_reading(
+        &self,
+        caller: &Caller,
+        id: ApplicationId,
+    ) -> Result<(), Refusal> {
+        let caller = caller.clone();
+        self.ask_about(id, move |core| core.require_reading(&caller, id)).await
+    }
+
     /// Unlike a request, this finds an application that is archived.
-    async fn require_modifying(
+    pub(super) async fn require_modifying(
         &self,
         caller: &Caller,
         id: ApplicationId,

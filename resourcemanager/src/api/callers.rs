@@ -88,13 +88,4 @@ impl Api {
         let pass = self.shared.limiter.admit(subject, None, peer, Counted::Connection)?;
         Ok((pass, self.shared.limiter.question_permit(subject).await))
     }
-
-    /// Ends the calls whose tokens are revoked or retired, as that happens. It never returns.
-    pub(crate) async fn end_revoked_calls(&self) {
-        let mut changes = self.auth().cluster_changes();
-        while changes.changed().await.is_ok() {
-            self.shared.limiter.end_revoked_calls(&self.auth().cluster());
-        }
-        std::future::pending().await
-    }
 }

@@ -1,23 +1,24 @@
 //! Measuring the load, storing it, and answering with its past.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Mutex;
 
 use ryarn_common::{QueueReport, Reservation, Resources, Time};
 use ryarn_process::sync::lock;
 
 use super::{Api, Load, Refusal};
 use crate::charts::{CLUSTER, Charts, Level, Levels, Span};
-use crate::core::{Input, Maintenance};
 use crate::engine::Handle;
 
-const INTERVAL: Duration = Duration::from_secs(2);
 /// A crash loses so many measurements at most, or the second number while the load stays the same.
 const SAVE_EVERY: (u32, u32) = (5, 30);
 
+#[derive(Default)]
+pub(super) struct Recorder(Mutex<Recording>);
+
 /// The charts as of one epoch. Another ResourceManager may have added to the stored ones since.
 #[derive(Default)]
-pub(super) struct Recorder {
+struct Recording {
     epoch: Option<u32>,
     charts: Charts,
     last_saved: BTreeMap<String, Levels>,
@@ -55,36 +56,27 @@ fn levels_of(queue: &QueueReport, load: &Load) -> Levels {
     )
 }
 
-impl Api {
-    /// Measures the load, and has the core note why applications wait. It never returns.
-    pub(super) async fn sample_load(&self) {
-        loop {
-            tokio::time::sleep(INTERVAL).await;
-            let _ = self.engine.send(Input::Maintenance(Maintenance::NoteWaits)).await;
-            let _ = self.record_load(&self.engine.of_this_term()).await;
-            self.release_idle_tasks();
-        }
-    }
-
-    async fn open_charts(&self, engine: &Handle, epoch: u32) -> Result<(), Refusal> {
-        if lock(&self.shared.recorder).epoch != Some(epoch) {
+impl Recorder {
+    async fn open(&self, engine: &Handle, epoch: u32) -> Result<(), Refusal> {
+        if lock(&self.0).epoch != Some(epoch) {
             let charts = Charts::restore(engine.with_store(|it| it.get(&Charts::keys())).await?);
-            let mut recorder = lock(&self.shared.recorder);
-            if recorder.epoch < Some(epoch) {
-                *recorder = Recorder { epoch: Some(epoch), charts, ..Recorder::default() };
+            let mut recording = lock(&self.0);
+            if recording.epoch < Some(epoch) {
+                *recording = Recording { epoch: Some(epoch), charts, ..Recording::default() };
             }
         }
         Ok(())
     }
 
-    async fn record_load(&self, engine: &Handle) -> Result<(), Refusal> {
+    /// Measures the load once. `engine` must be that of one term.
+    pub(super) async fn record(&self, engine: &Handle) -> Result<(), Refusal> {
         let ((epoch, measured), fault) =
             engine.ask(|core| (core.load_to_chart(), core.store_fault())).await?;
         let Some((load, queues)) = measured else { return Ok(()) };
-        self.open_charts(engine, epoch).await?;
+        self.open(engine, epoch).await?;
         let levels = queues.iter().map(|it| (it.path.clone(), levels_of(it, &load))).collect();
         let records = {
-            let Recorder { charts, last_saved, unsaved, .. } = &mut *lock(&self.shared.recorder);
+            let Recording { charts, last_saved, unsaved, .. } = &mut *lock(&self.0);
             charts.add(load.time, &levels);
             *unsaved += 1;
             let due = if levels == *last_saved { SAVE_EVERY.1 } else { SAVE_EVERY.0 };
@@ -102,6 +94,19 @@ impl Api {
         engine.with_store(save).await
     }
 
+    async fn series(
+        &self,
+        engine: &Handle,
+        span: Span,
+        path: &str,
+    ) -> Result<Vec<(Time, Levels)>, Refusal> {
+        let (epoch, now) = engine.ask(|core| core.epoch_and_time()).await?;
+        self.open(engine, epoch).await?;
+        Ok(lock(&self.0).charts.series(span, path, now))
+    }
+}
+
+impl Api {
     /// The load on the nodes that take work, now.
     pub async fn load(&self) -> Result<Load, Refusal> {
         self.engine.ask(|core| core.load()).await
@@ -109,9 +114,6 @@ impl Api {
 
     /// The past of a queue's load, where that of `root` is the cluster's. Each time begins a period.
     pub async fn chart(&self, span: Span, path: &str) -> Result<Vec<(Time, Levels)>, Refusal> {
-        let engine = self.engine.of_this_term();
-        let (epoch, now) = engine.ask(|core| core.epoch_and_time()).await?;
-        self.open_charts(&engine, epoch).await?;
-        Ok(lock(&self.shared.recorder).charts.series(span, path, now))
+        self.shared.recorder.series(&self.engine.of_this_term(), span, path).await
     }
 }

@@ -11,8 +11,6 @@ use crate::blocking::blocking;
 use crate::disk::disk_fault;
 use crate::store::is_a_file;
 
-/// A store's file that is removed can be made again only while this process lives.
-const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A disk that hangs gives no error.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -66,7 +64,7 @@ impl Api {
         warnings
     }
 
-    async fn probe(&self) -> Vec<String> {
+    pub(super) async fn probe(&self) -> Vec<String> {
         let (state, uploads) =
             (self.shared.audit.folder().to_owned(), self.shared.uploads.folder.clone());
         let disk = blocking(move || {
@@ -81,18 +79,5 @@ impl Api {
         };
         let zookeeper = self.engine.leadership().trouble.map(|it| format!("{WAITS}: {it}"));
         [zookeeper, disk.await.ok().flatten(), store.ok().flatten()].into_iter().flatten().collect()
-    }
-
-    /// Mends what can be, and logs the rest as it begins. It never returns.
-    pub(super) async fn monitor_health(&self) {
-        let mut before = Vec::new();
-        loop {
-            tokio::time::sleep(PROBE_INTERVAL).await;
-            let faults = self.probe().await;
-            // The election logs its own.
-            let news = faults.iter().filter(|it| !before.contains(*it) && !it.starts_with(WAITS));
-            news.for_each(|fault| tracing::error!("{fault}"));
-            before = faults;
-        }
     }
 }

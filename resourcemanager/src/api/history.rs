@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ryarn_common::{AppReport, ApplicationId, ContainerReport};
 
@@ -11,9 +11,6 @@ use super::{Api, Caller, Refusal};
 use crate::core::{CoreView, Cursor, HistoryFilter, Index, Input, Maintenance, Row};
 use crate::records::{self, AppRecord, KeyDigest};
 use crate::store::{KEYS_PER_READ, Records};
-
-/// A crash loses at most this much of running applications' usage and ended containers.
-const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) fn set_aside(what: String) -> String {
     format!(
@@ -179,14 +176,6 @@ impl Api {
         tracing::info!(applications = rows.len(), "the history is indexed");
         let index: Index = rows.into_iter().collect();
         self.engine.send(Input::Maintenance(Maintenance::ArchiveIndexed { epoch, index })).await
-    }
-
-    /// It never returns.
-    pub(super) async fn save_progress_periodically(&self) {
-        loop {
-            tokio::time::sleep(SAVE_INTERVAL).await;
-            let _ = self.engine.send(Input::Maintenance(Maintenance::SaveProgress)).await;
-        }
     }
 
     /// The keys of the records that have been set aside. `discard` deletes them for good.

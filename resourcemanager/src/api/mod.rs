@@ -6,6 +6,7 @@
 
 mod admin;
 mod applications;
+mod archives;
 mod audit;
 mod callers;
 mod charts;
@@ -19,9 +20,9 @@ mod health;
 mod history;
 mod images;
 mod logs;
+mod maintenance;
 mod output_shares;
 mod outputs;
-mod pools;
 mod reruns;
 mod schedules;
 mod services;
@@ -41,6 +42,7 @@ pub use followers::Followers;
 pub use images::IMAGE_VARIABLE;
 pub use logs::StoredLogs;
 pub(crate) use logs::close_log_store;
+pub(crate) use maintenance::run_maintenance;
 use ryarn_common::links::Links;
 use ryarn_config::Config;
 use ryarn_server::audit::Audit;
@@ -83,13 +85,10 @@ struct Shared {
     last_letters: Mutex<audit::LastLetters>,
     followers: Followers,
     meters: Meters,
-    recorder: Mutex<charts::Recorder>,
+    recorder: charts::Recorder,
     last_read: Mutex<Option<tasks::LastRead>>,
     uploads: Uploads,
-    obstacles: outputs::Obstacles,
-    output_shares: Arc<Mutex<output_shares::Shares>>,
-    /// This lock is held while those are being counted.
-    counting_outputs: tokio::sync::Mutex<()>,
+    archives: archives::Archives,
     output_retention: std::time::Duration,
     schedules_per_user: u32,
     vault: Vault,
@@ -116,14 +115,12 @@ impl Api {
             last_letters: Mutex::default(),
             followers: Followers::default(),
             meters,
-            recorder: Mutex::default(),
+            recorder: Default::default(),
             last_read: Mutex::default(),
             vault: Vault::new(&config.resourcemanager, uploads.clone()),
             puller: images::Puller::new(config.resourcemanager.registries.clone()),
+            archives: archives::Archives::new(uploads.outputs.clone(), uploads.max_file),
             uploads,
-            obstacles: Default::default(),
-            output_shares: Default::default(),
-            counting_outputs: Default::default(),
             output_retention: config.resourcemanager.output_retention,
             schedules_per_user: config.limits.schedules_per_user,
             topology: Topology::new(&config.resourcemanager),
@@ -133,18 +130,9 @@ impl Api {
         Self { engine, shared: Arc::new(shared) }
     }
 
-    /// Does the background work of every term. It never returns.
-    pub(crate) async fn run_maintenance(&self) {
-        tokio::join!(
-            self.maintain_history(),
-            self.maintain_outputs(),
-            self.look_up_owners(),
-            self.run_pool_commands(),
-            self.end_revoked_calls(),
-            self.sample_load(),
-            self.monitor_health(),
-            self.save_progress_periodically()
-        );
+    /// The same way, which reaches no later term's core.
+    fn of_this_term(&self) -> Self {
+        Self { engine: self.engine.of_this_term(), shared: self.shared.clone() }
     }
 
     /// Refuses unless this ResourceManager is the active one.

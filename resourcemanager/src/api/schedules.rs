@@ -1,17 +1,12 @@
-//! Adding, changing and listing schedules, and looking their owners up.
-
-use std::time::Duration;
+//! Adding, changing and listing schedules.
 
 use ryarn_common::{Schedule, ScheduleReport};
 
 use super::{Api, Caller, Refusal};
 use crate::blocking::blocking;
+use crate::core::Addition;
 use crate::core::requests::{AddSchedule, PauseSchedule, RemoveSchedule, ResumeSchedule};
-use crate::core::{Addition, Input, Maintenance};
 use crate::records::ScheduleName;
-
-/// After a start, schedules wait at most this long for their owners to be looked up.
-const TICK: Duration = Duration::from_secs(1);
 
 impl Api {
     pub(crate) async fn add_schedule(
@@ -69,17 +64,5 @@ impl Api {
         name: ScheduleName,
     ) -> Result<(), Refusal> {
         self.request(caller, RemoveSchedule { name }).await
-    }
-
-    /// Keeps the core's knowledge of the schedules' owners fresh. It never returns.
-    pub(super) async fn look_up_owners(&self) {
-        loop {
-            for user in self.engine.ask(|core| core.owners_to_look_up()).await.unwrap_or_default() {
-                let standing = self.auth().standing(&user).await;
-                let news = Maintenance::OwnerLookedUp(user, standing);
-                let _ = self.engine.send(Input::Maintenance(news)).await;
-            }
-            tokio::time::sleep(TICK).await;
-        }
     }
 }

@@ -91,7 +91,7 @@ impl Api {
         query: NameQuery,
         watcher: &Watcher<Vec<Replica>>,
     ) -> Result<(), Refusal> {
-        let api = Self { engine: self.engine.of_this_term(), ..self.clone() };
+        let api = self.of_this_term();
         let (mut changes, mut last) = (api.engine.subscribe(Topic::ServiceNames).await?, None);
         loop {
             let replicas = match api.lookup(&caller, query.clone()).await {

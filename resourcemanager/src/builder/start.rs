@@ -136,7 +136,7 @@ impl Builder {
         }
         let maintained = api.clone();
         parts.start("the ResourceManager's maintenance", |stop| async move {
-            stop.run_until_cancelled(maintained.run_maintenance()).await;
+            stop.run_until_cancelled(api::run_maintenance(&maintained)).await;
             Ok(())
         });
         let handlers = Handlers {

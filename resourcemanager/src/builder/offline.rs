@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use ryarn_process::home::create_private_dir;
 
+use super::start::candidate_addresses;
 use super::{Builder, STORE_FILE};
-use crate::manager::DEFAULT_ADDRESS;
 use crate::store::{EmbeddedStore, Records, Store};
 use crate::transfer::{self, Transfer};
 use crate::uploads::Uploads;
@@ -48,8 +48,7 @@ impl Builder {
         create_private_dir(&self.state_dir)?;
         let file = self.state_dir.join(STORE_FILE);
         let (config, settings) = self.configure()?;
-        let addresses = settings.listen.as_ref().or(settings.address.as_ref());
-        let addresses = addresses.map_or(DEFAULT_ADDRESS, String::as_str);
+        let addresses = candidate_addresses(&settings);
         match Settings::read(&config, &settings, &self.state_dir, addresses)? {
             Some(zookeeper) => zookeeper::with_store(&zookeeper, work).await,
             None => {

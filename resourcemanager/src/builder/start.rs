@@ -1,6 +1,7 @@
 //! Starting a ResourceManager: its ports, its store or its election, and then its servers.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -42,15 +43,7 @@ impl Builder {
             None => Tls::Off,
         };
         let lifecycle = Lifecycle::new(config.clone(), reload.clone(), policy, tls)?;
-        // Told to listen somewhere else, it may be that nobody is at the configured addresses.
-        let is_named = |all: &String| {
-            settings.listen.is_none() || all.split(',').any(|it| it.trim() == address)
-        };
-        let addresses = settings
-            .address
-            .clone()
-            .filter(|it| is_named(it) && !it.ends_with(":0"))
-            .unwrap_or(address.clone());
+        let addresses = addresses_for_tokens(&settings, &address);
         let mut hosts: Vec<_> =
             addresses.split(',').map(|it| host_of(it.trim()).to_owned()).collect();
         hosts.extend([host_of(&address).into(), known.ip().to_string()]);
@@ -82,20 +75,7 @@ impl Builder {
         let api =
             Api::new(&config, &state_dir, engine.clone(), auth, lifecycle.meters.clone(), uploads);
         if let Some(zookeeper) = Settings::read(&config, &settings, &state_dir, &address)? {
-            if settings.uploads.is_none() {
-                tracing::warn!(
-                    "uploaded files are kept in {}: unless every ResourceManager sees that folder, a \
-                     failover fails the jobs that need them; set resourcemanager.uploads",
-                    state_dir.display()
-                );
-            }
-            if state_dir.join(STORE_FILE).exists() {
-                tracing::warn!(
-                    "{} is not read, because the state is in ZooKeeper; `ryarn rmadmin export` and \
-                     `import` move it there",
-                    state_dir.join(STORE_FILE).display()
-                );
-            }
+            warn_of_local_state(&settings, &state_dir);
             let election = Election::new(zookeeper, &address, lifecycle, slot);
             parts.start("the ResourceManager's election", |stop| election.run(stop));
         } else {
@@ -128,17 +108,12 @@ impl Builder {
             parts
                 .start("the ResourceManager's DNS server", |stop| sockets.serve(api, domain, stop));
         }
-        for work in chores.into_iter().map(|it| it(api.clone())) {
-            parts.start("a plugin's work", |stop| async move {
-                stop.run_until_cancelled(work).await;
-                Ok(())
-            });
+        for chore in chores {
+            start_endless(&mut parts, "a plugin's work", chore(api.clone()));
         }
         let maintained = api.clone();
-        parts.start("the ResourceManager's maintenance", |stop| async move {
-            stop.run_until_cancelled(api::run_maintenance(&maintained)).await;
-            Ok(())
-        });
+        let maintenance = async move { api::run_maintenance(&maintained).await };
+        start_endless(&mut parts, "the ResourceManager's maintenance", maintenance);
         let handlers = Handlers {
             rotation: Default::default(),
             api: api.clone(),
@@ -151,6 +126,44 @@ impl Builder {
             Ok(stop.run_until_cancelled(handlers.serve(grpc)).await.unwrap_or(Ok(()))?)
         });
         Ok(ResourceManager::new(address, api, parts))
+    }
+}
+
+fn start_endless(
+    parts: &mut Group,
+    name: &'static str,
+    work: impl Future<Output = ()> + Send + 'static,
+) {
+    parts.start(name, |stop| async move {
+        stop.run_until_cancelled(work).await;
+        Ok(())
+    });
+}
+
+/// Where tokens say that the ResourceManagers are. This one is at `own`.
+fn addresses_for_tokens(settings: &RmConfig, own: &str) -> String {
+    // Told to listen somewhere else, it may be that nobody is at the configured addresses.
+    let is_named =
+        |all: &str| settings.listen.is_none() || all.split(',').any(|it| it.trim() == own);
+    let configured = settings.address.as_deref();
+    configured.filter(|it| is_named(it) && !it.ends_with(":0")).unwrap_or(own).into()
+}
+
+/// With ZooKeeper, what only this machine has is of no use to a successor.
+fn warn_of_local_state(settings: &RmConfig, state_dir: &Path) {
+    if settings.uploads.is_none() {
+        tracing::warn!(
+            "uploaded files are kept in {}: unless every ResourceManager sees that folder, a \
+             failover fails the jobs that need them; set resourcemanager.uploads",
+            state_dir.display()
+        );
+    }
+    if state_dir.join(STORE_FILE).exists() {
+        tracing::warn!(
+            "{} is not read, because the state is in ZooKeeper; `ryarn rmadmin export` and \
+             `import` move it there",
+            state_dir.join(STORE_FILE).display()
+        );
     }
 }
 
@@ -192,10 +205,14 @@ async fn listen_at(address: &str, settings: &RmConfig) -> anyhow::Result<OwnPort
     Ok(OwnPort { listener, known, address })
 }
 
+/// The addresses of which this ResourceManager has one.
+pub(super) fn candidate_addresses(settings: &RmConfig) -> &str {
+    settings.listen.as_deref().or(settings.address.as_deref()).unwrap_or(DEFAULT_ADDRESS)
+}
+
 /// Of several addresses, its own is the first that is this machine's and free.
 async fn listen(settings: &RmConfig) -> anyhow::Result<OwnPort> {
-    let named = settings.listen.as_ref().or(settings.address.as_ref());
-    let addresses = named.map_or(DEFAULT_ADDRESS, String::as_str);
+    let addresses = candidate_addresses(settings);
     if !addresses.contains(',') {
         return listen_at(addresses, settings).await;
     }

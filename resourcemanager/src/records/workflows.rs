@@ -25,8 +25,7 @@ pub struct ScheduleName {
 }
 
 impl ScheduleName {
-    /// Case and stray spaces make no other name.
-    /// That of this user's schedule.
+    /// That of this user's schedule. Case and stray spaces make no other name.
     pub fn new(user: &str, name: &str) -> Self {
         Self { user: user.trim().into(), name: name.trim().to_ascii_lowercase() }
     }

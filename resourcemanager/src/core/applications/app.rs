@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ryarn_common::{
-    AppSpec, AppState, AttemptId, ContainerId, ContainerReport, NodeId, Resources, Time,
-};
+use ryarn_common::{AppSpec, AppState, AttemptId, ContainerId, NodeId, Resources, Time};
 
 use super::ended::EndedContainers;
 use crate::core::context::Context;
-use crate::records::{AppRecord, ServiceName, TaskVerdicts, Write};
+use crate::records::{AppRecord, ServiceName, Write};
 
 pub(crate) struct App {
     pub(super) record: AppRecord,
@@ -154,17 +152,6 @@ impl App {
     /// The containers that have ended, the oldest first.
     pub(crate) fn ended(&self) -> &EndedContainers {
         &self.ended_containers
-    }
-
-    pub(crate) fn ended_containers(
-        &self,
-    ) -> impl DoubleEndedIterator<Item = &ContainerReport> + ExactSizeIterator {
-        self.ended_containers.iter()
-    }
-
-    /// What the ended containers that are no longer listed said of their tasks.
-    pub(crate) fn dropped_verdicts(&self) -> &TaskVerdicts {
-        self.ended_containers.dropped()
     }
 
     pub(crate) fn service(&self) -> Option<&ServiceName> {

@@ -80,7 +80,8 @@ impl EndedContainers {
         self.reports.iter()
     }
 
-    pub(super) fn dropped(&self) -> &TaskVerdicts {
+    /// What the containers that are no longer listed said of their tasks.
+    pub(crate) fn dropped(&self) -> &TaskVerdicts {
         &self.dropped
     }
 

@@ -3,11 +3,7 @@
 use std::collections::BTreeMap;
 
 use ryarn_common::protocol::{AppUpdate, NodeAccess};
-use ryarn_common::token::Secret;
-use ryarn_common::{
-    AppReport, AppSpec, ApplicationId, AttemptId, ContainerId, ContainerReport, NodeId, Reason,
-    Time,
-};
+use ryarn_common::{AppReport, AppSpec, ApplicationId, ContainerReport, NodeId, Reason, Time};
 
 use super::CoreView;
 use crate::caller::Caller;
@@ -226,9 +222,8 @@ impl CoreView<'_> {
             .ok_or_else(|| Refusal::Invalid(format!("{id} has not run on {node}")))
     }
 
-    /// The token with which the submitter of an unmanaged application runs its master.
     pub(crate) fn live_ids(&self) -> Vec<ApplicationId> {
-        self.apps.iter().map(|it| it.record().id).collect()
+        self.apps.ids().collect()
     }
 
     pub(crate) fn spec(&self, caller: &Caller, id: ApplicationId) -> Option<&AppSpec> {
@@ -237,43 +232,11 @@ impl CoreView<'_> {
         (right == Right::Modify).then(|| app.spec())
     }
 
-    pub(crate) fn master_token(
-        &self,
-        caller: &Caller,
-        id: ApplicationId,
-    ) -> Result<Secret, Refusal> {
-        let record = self.record(id)?;
-        if record.user != caller.user || !record.unmanaged {
-            return Err(Refusal::Denied(format!(
-                "only the submitter of an unmanaged application gets its master's token, and {id} \
-                 is not such an application of {}'s",
-                caller.user
-            )));
-        }
-        Ok(self.keys.attempt_token(self.cx, AttemptId { application: id, number: record.attempt }))
-    }
-
-    /// Refuses a token for staged files whose application, or whose container, has ended.
-    pub(crate) fn require_running(
-        &self,
-        app: ApplicationId,
-        container: Option<ContainerId>,
-    ) -> Result<(), Refusal> {
-        let has_ended =
-            |id| self.containers.get(id).is_none() && !self.nodes.may_hide_work_of(self.cx, app);
-        let ended = match container {
-            _ if self.apps.get(app).is_none() => app.to_string(),
-            Some(id) if has_ended(id) => id.to_string(),
-            Some(_) | None => return Ok(()),
-        };
-        Err(Refusal::Denied(format!("the token has ended with {ended}")))
-    }
-
     /// `None` if the application has been retired, so that its containers are in the store.
     pub(crate) fn containers_of(&self, id: ApplicationId) -> Option<Vec<ContainerReport>> {
-        let app = self.apps.get(id)?;
-        let live = app.containers().iter().map(|id| self.containers[*id].report());
-        Some(app.ended_containers().chain(live).cloned().collect())
+        self.read_containers(id, |ended, live| {
+            ended.iter().chain(live.iter().copied()).cloned().collect()
+        })
     }
 
     /// Reads an application's ended and live containers. `None` if it has been retired.

@@ -256,26 +256,6 @@ impl CoreView<'_> {
         }
     }
 
-    pub(crate) fn proxy_hosts(&self, proxy: &str, user: &Caller) -> Option<Vec<String>> {
-        self.access.proxy_hosts(proxy, user)
-    }
-
-    /// The proxy user that asked for this delegation token, which must still be good.
-    pub(crate) fn delegation(&self, id: &str) -> Result<Option<String>, crate::refusal::Refusal> {
-        self.delegations.get(id, self.cx.now).map(|it| it.real_user.clone())
-    }
-
-    /// The applications whose tokens are due to be cancelled: each has ended durably, and has no container.
-    pub(crate) fn ended_holders(
-        &self,
-    ) -> Vec<(ryarn_common::ApplicationId, std::sync::Arc<ryarn_common::AppSpec>)> {
-        self.delegations.ended_holders.all().filter(|it| self.apps.get(it.0).is_none()).collect()
-    }
-
-    pub(crate) fn is_link_spent(&self, nonce: &str) -> bool {
-        self.links.is_spent(nonce)
-    }
-
     /// Why the store cannot write, if it cannot.
     pub(crate) fn store_fault(&self) -> Option<String> {
         self.durability.fault().cloned()

@@ -6,6 +6,7 @@ mod files;
 mod reasons;
 mod services;
 mod state;
+mod tokens;
 mod workflows;
 
 pub use applications::Waiting;

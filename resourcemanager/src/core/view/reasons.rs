@@ -26,7 +26,7 @@ fn explain_refusals(app: &App, live: &Containers) -> Option<Reason> {
         Some(it.exit.as_ref()?.diagnostics.strip_prefix(Exit::REFUSED)?.to_owned())
     };
     let mut refused =
-        app.ended_containers().rev().take(RECENT_ENDS).filter_map(|it| Some((it, cause_of(it)?)));
+        app.ended().iter().rev().take(RECENT_ENDS).filter_map(|it| Some((it, cause_of(it)?)));
     let (last, cause) = refused.next()?;
     let mut later = app.containers().range(last.id..).map(|id| live[*id].report());
     if later.any(|it| it.state == ContainerState::Running) {

@@ -106,8 +106,8 @@ impl CoreView<'_> {
                  `ryarn container list {id}` shows how each container ended"
             )));
         }
-        let app = self.apps.get(id);
-        Ok(app.map(|it| (it.dropped_verdicts().clone(), it.ended_containers().cloned().collect())))
+        let ended = self.apps.get(id).map(|app| app.ended());
+        Ok(ended.map(|it| (it.dropped().clone(), it.iter().cloned().collect())))
     }
 
     /// One of the files of a live application's master.

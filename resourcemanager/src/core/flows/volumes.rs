@@ -1,52 +1,15 @@
-//! What secrets, volumes, names and subnets mean for masters and nodes.
+//! A volume's way through the parts: claimed by a node, pinned for its master, and removed.
 
-use ryarn_common::protocol::{Membership, ServiceFacts};
-use ryarn_common::{
-    ApplicationId, ContainerId, ContainerState, Holdings, NodeId, Volume, VolumeQuery,
-};
+use ryarn_common::{ContainerId, ContainerState, Holdings, NodeId, Volume, VolumeQuery};
 
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::core::durability::Deferred;
 use crate::core::volumes::service_of;
-use crate::records::{Sealed, ServiceName};
+use crate::records::ServiceName;
 use crate::refusal::Refusal;
 
 impl Core {
-    pub(super) fn tell_service_facts(&mut self, id: ApplicationId) {
-        let Some(name) = self.apps.active(id).and_then(|it| it.service()) else { return };
-        let facts = ServiceFacts {
-            secrets: self.secrets.versions(&name.user),
-            pins: self.volumes.pins(name),
-        };
-        self.masters.notify(&mut self.cx, id, |it| it.service = Some(facts));
-    }
-
-    pub(super) fn tell_services_of(&mut self, user: &str) {
-        let own = self.services.iter().filter(|it| it.name.user == user).map(|it| it.application);
-        own.collect::<Vec<_>>().into_iter().for_each(|id| self.tell_service_facts(id));
-    }
-
-    /// A checkpoint is its master's own text, but a version is a long number, which it can only spell out.
-    pub(super) fn put_secret(
-        &mut self,
-        user: &str,
-        name: String,
-        value: Sealed,
-    ) -> Result<(), Refusal> {
-        let Self { cx, secrets, services, masters, apps, .. } = self;
-        let own = services.iter().filter(|it| it.name.user == user);
-        let checkpoints: Vec<_> = own
-            .filter_map(|it| match apps.is_running(it.application) {
-                true => masters.checkpoint(it.application),
-                false => it.checkpoint.as_ref(),
-            })
-            .collect();
-        let is_in_use =
-            |version: u64| checkpoints.iter().any(|it| it.contains(&version.to_string()));
-        secrets.put(cx, user, name, value, is_in_use)
-    }
-
     fn tell_pins(&mut self, service: &ServiceName) {
         if let Ok(id) = self.services.find(service).map(|it| it.application) {
             self.tell_service_facts(id);
@@ -145,40 +108,5 @@ impl Core {
         if self.nodes.note_volumes(node, note) {
             self.finish_drain_if_done(node);
         }
-    }
-
-    pub(super) fn join_network(
-        &mut self,
-        node: &NodeId,
-        container: Option<ContainerId>,
-    ) -> Result<Membership, Refusal> {
-        let owner =
-            |it| Ok::<_, Refusal>(self.view().application_on(node, it)?.record().user.clone());
-        let user = container.map(owner).transpose()?;
-        let Self { cx, nodes, network, .. } = self;
-        let is_new = network.give_subnet(cx, node, |it| nodes.contains(it))?;
-        let subnets = network.subnets(cx).unwrap_or_default();
-        if is_new {
-            nodes.command_all(cx, |it| it.subnets = Some(subnets.clone()));
-        }
-        let mark = user.map(|it| network.mark_of(cx, &it)).transpose()?;
-        Ok(Membership { subnets, mark: mark.unwrap_or(0).into() })
-    }
-
-    /// Tells every node how the names have changed in this turn.
-    pub(in crate::core) fn spread_names(&mut self) {
-        for id in self.services.take_changed() {
-            let replicas = self.view().replicas_of(id);
-            if let Some(changes) = self.services.note_spread(id, replicas) {
-                self.nodes.command_all(&mut self.cx, |it| it.names.push(changes.clone()));
-            }
-        }
-    }
-
-    /// Tells a node that has just registered what all others know.
-    pub(super) fn brief_node(&mut self, node: &NodeId) {
-        let (names, subnets) = (self.services.spread_so_far(), self.network.subnets(&self.cx));
-        self.nodes
-            .command(&mut self.cx, node, |it| (it.names, it.subnets) = (vec![names], subnets));
     }
 }

@@ -59,10 +59,7 @@ impl Workload {
         let span = jobs.last().map_or(Duration::ZERO, |last| last.submitted);
         let cores = options.nodes as u64 * NODE_CORES;
         let half = options.demand * cores as f64 * span.as_secs_f64() / 2.0;
-        let sum = |of: fn((u64, u64)) -> u64| {
-            jobs.iter().flat_map(Job::phases).map(|it| of(it) as f64).sum::<f64>()
-        };
-        let (tasks, bytes) = (sum(|it| it.0), sum(|it| it.1));
+        let (tasks, bytes) = Job::totals(jobs);
         if tasks > MAX_TASKS || span > MAX_SPAN {
             return Err(Error(format!(
                 "that is {tasks} tasks in {} days, and the most is {MAX_TASKS} in 31; use a part of \

@@ -52,7 +52,7 @@ impl World {
                 let (label, mut change) = (format!("l{}", self.now), NodeChange::default());
                 change.set_labels.insert(label.clone(), String::new());
                 let request = Request::ChangeNode(node_id(machine), change);
-                self.call_until_acknowledged(0, request, Purpose::Label(machine, label));
+                self.call(request, Purpose::Label(machine, label));
             }
             Change::Message => {
                 let job = &mut self.jobs[0];
@@ -61,16 +61,12 @@ impl World {
                     job.messages += 1;
                     let (number, text) = (job.messages, job.messages.to_string());
                     let letter = Letter { id: text.clone(), text, ..Letter::default() };
-                    self.call_until_acknowledged(
-                        0,
-                        Request::Send(id, letter),
-                        Purpose::Send(0, number),
-                    );
+                    self.call(Request::Send(id, letter), Purpose::Send(0, number));
                 }
             }
             Change::Stage => {
                 let path = format!("/application_1_000{}/file{}", machine + 1, self.now);
-                self.call_until_acknowledged(0, Request::Stage(path.clone()), Purpose::Stage(path));
+                self.call(Request::Stage(path.clone()), Purpose::Stage(path));
             }
             Change::SetAside => self.set_aside(machine, lasts),
             Change::AdjustJob => self.adjust_job(Duration::from_millis(lasts)),
@@ -82,71 +78,55 @@ impl World {
                 queue.guarantee.value = Portion::all(Amount::Percent(0.0));
                 queues.push(queue);
                 let request = Request::SetQueues(self.config.scheduler.clone().into());
-                self.call_until_acknowledged(0, request, Purpose::Adjust("the queues"));
+                self.call(request, Purpose::Adjust("the queues"));
             }
             Change::RollKeys => {
                 if let Some(id) = self.leader().map(|(_, term)| term.core.key_id()) {
-                    self.call_until_acknowledged(0, Request::AddKey(id), Purpose::AddKey(id));
+                    self.call(Request::AddKey(id), Purpose::AddKey(id));
                     let purpose = Purpose::Adjust("the earlier keys");
-                    self.call_until_acknowledged(lasts, Request::RetireKeys, purpose);
+                    self.call_after(lasts, Request::RetireKeys, purpose);
                 }
             }
             Change::Drain => {
                 let request = Request::Drain(node_id(machine), Duration::from_millis(lasts / 2));
-                self.call_until_acknowledged(0, request, Purpose::Drain(machine));
-                self.call_until_acknowledged(
-                    lasts,
-                    Request::Resume(node_id(machine)),
-                    Purpose::Resume(machine),
-                );
+                self.call(request, Purpose::Drain(machine));
+                self.call_after(lasts, Request::Resume(node_id(machine)), Purpose::Resume(machine));
             }
             Change::Upload => {
                 let content = format!("upload {}", self.now);
                 let request = Request::RecordUpload(content.clone());
-                self.call_until_acknowledged(0, request, Purpose::Upload(content));
+                self.call(request, Purpose::Upload(content));
             }
             Change::Access => {
                 let request = match self.random.bool() {
                     true => Request::SetAcls(self.config.access.clone().into()),
                     false => Request::SetGroups(vec![format!("g{}", self.now)]),
                 };
-                self.call_until_acknowledged(0, request, Purpose::Adjust("the access rules"));
+                self.call(request, Purpose::Adjust("the access rules"));
             }
             Change::Revoke => {
                 let user = format!("u{}", self.now);
                 let purpose = Purpose::Revoke(user.clone(), self.oracle.key_id);
-                self.call_until_acknowledged(0, Request::Revoke(user), purpose);
+                self.call(Request::Revoke(user), purpose);
             }
             Change::Secret => {
                 let name = format!("s{}", self.now);
-                self.call_until_acknowledged(
-                    0,
-                    Request::PutSecret(name.clone()),
-                    Purpose::Secret(name),
-                );
+                self.call(Request::PutSecret(name.clone()), Purpose::Secret(name));
                 for request in
                     [Request::PutSecret("spare".into()), Request::RemoveSecret("spare".into())]
                 {
-                    self.call_until_acknowledged(0, request, Purpose::Adjust("a secret"));
+                    self.call(request, Purpose::Adjust("a secret"));
                 }
             }
             Change::Delegation => {
                 let id = format!("d{}", self.now);
-                self.call_until_acknowledged(
-                    0,
-                    Request::GrantDelegation(id.clone()),
-                    Purpose::Delegation(id),
-                );
+                self.call(Request::GrantDelegation(id.clone()), Purpose::Delegation(id));
                 let nonce = format!("n{}", self.now);
-                self.call_until_acknowledged(
-                    0,
-                    Request::SpendLink(nonce.clone()),
-                    Purpose::Link(nonce),
-                );
+                self.call(Request::SpendLink(nonce.clone()), Purpose::Link(nonce));
                 let spare =
                     [Request::GrantDelegation, Request::RenewDelegation, Request::CancelDelegation];
                 for request in spare.map(|it| it("spare".into())) {
-                    self.call_until_acknowledged(0, request, Purpose::Adjust("a delegation token"));
+                    self.call(request, Purpose::Adjust("a delegation token"));
                 }
             }
             Change::Volume => self.claim_volumes(lasts),
@@ -165,26 +145,18 @@ impl World {
         for machine in 0..self.machines.len() {
             let (node, id) = (node_id(machine), format!("{machine}.{}", self.now));
             let kept = Request::ClaimVolume(node.clone(), "data".into(), id.clone());
-            self.call_until_acknowledged(0, kept, Purpose::Volume(id.clone()));
+            self.call(kept, Purpose::Volume(id.clone()));
             let spare = Request::ClaimVolume(node.clone(), "spare".into(), id + ".spare");
-            self.call_until_acknowledged(0, spare, Purpose::Adjust("a volume"));
-            self.call_until_acknowledged(
-                0,
-                Request::JoinNetwork(node),
-                Purpose::Adjust("the subnets"),
-            );
+            self.call(spare, Purpose::Adjust("a volume"));
+            self.call(Request::JoinNetwork(node), Purpose::Adjust("the subnets"));
         }
-        self.call_until_acknowledged(
-            lasts,
-            Request::RemoveVolume("spare".into()),
-            Purpose::Adjust("a volume"),
-        );
+        self.call_after(lasts, Request::RemoveVolume("spare".into()), Purpose::Adjust("a volume"));
     }
 
     /// The list is filled in when the call arrives, as a ResourceManager reads the file then.
     pub(super) fn refresh_nodes(&mut self, timeout: Option<Duration>) {
         let request = Request::Exclude(Vec::new(), timeout);
-        self.call_until_acknowledged(0, request, Purpose::Adjust("the exclude list"));
+        self.call(request, Purpose::Adjust("the exclude list"));
     }
 
     pub(super) fn readmit(&mut self, machine: usize) {
@@ -226,14 +198,14 @@ impl World {
         added.push(name.clone());
         change.assign.insert(node_id(machine).to_string(), name.clone());
         let purpose = Purpose::SetAside(machine, self.now + lasts);
-        self.call_until_acknowledged(0, Request::ChangePartitions(change), purpose);
+        self.call(Request::ChangePartitions(change), purpose);
         self.remove_partition(lasts, name);
     }
 
     pub(super) fn remove_partition(&mut self, delay: Millis, name: String) {
         let mut change = PartitionChange::default();
         change.remove.push(name);
-        self.call_until_acknowledged(
+        self.call_after(
             delay,
             Request::ChangePartitions(change),
             Purpose::Adjust("the partitions"),
@@ -255,6 +227,6 @@ impl World {
             }
             _ => (Request::SetPriority(id, self.random.i32(0..10)), "a priority"),
         };
-        self.call_until_acknowledged(0, request, Purpose::Adjust(what));
+        self.call(request, Purpose::Adjust(what));
     }
 }

@@ -310,11 +310,7 @@ impl World {
                 Some((NodeState::Decommissioning | NodeState::Decommissioned, _)) => {
                     // One that was replaced may have answered the last refresh.
                     self.refresh_nodes(None);
-                    self.call_until_acknowledged(
-                        0,
-                        Request::Resume(node_id(at)),
-                        Purpose::Resume(at),
-                    );
+                    self.call(Request::Resume(node_id(at)), Purpose::Resume(at));
                     return Some(format!("node{at} is drained"));
                 }
                 state => return Some(format!("node{at} is {state:?}")),

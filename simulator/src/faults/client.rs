@@ -90,12 +90,12 @@ impl fmt::Display for ClientCall {
 }
 
 impl World {
-    pub(super) fn call_until_acknowledged(
-        &mut self,
-        delay: Millis,
-        request: Request,
-        purpose: Purpose,
-    ) {
+    pub(super) fn call(&mut self, request: Request, purpose: Purpose) {
+        self.call_after(0, request, purpose);
+    }
+
+    /// The call is repeated until it is acknowledged.
+    pub(super) fn call_after(&mut self, delay: Millis, request: Request, purpose: Purpose) {
         self.client_calls.push(ClientCall { request, is_done: false, purpose });
         self.after(delay, Event::TryCall(self.client_calls.len() - 1));
     }
@@ -105,9 +105,9 @@ impl World {
             self.jobs[at].may_be_killed = true;
             if self.jobs[at].kind == Kind::Service && self.random.bool() {
                 let request = Request::DestroyService(SERVICE.into());
-                return self.call_until_acknowledged(0, request, Purpose::Destroy(at));
+                return self.call(request, Purpose::Destroy(at));
             }
-            self.call_until_acknowledged(0, Request::Kill(id), Purpose::Kill(at));
+            self.call(Request::Kill(id), Purpose::Kill(at));
         }
     }
 
@@ -137,7 +137,7 @@ impl World {
                 if let Some(id) = application.filter(|_| !self.jobs[job].known.has_id) {
                     self.jobs[job].known.has_id = true;
                     let request = Request::SubmitAs(id, self.jobs[job].spec.clone());
-                    self.call_until_acknowledged(0, request, Purpose::Submit(job));
+                    self.call(request, Purpose::Submit(job));
                 }
             }
             Purpose::Destroy(job) => {
@@ -157,7 +157,7 @@ impl World {
                 self.totals.staged += u64::from(self.oracle.staged.insert(path))
             }
             Purpose::AddKey(after) => {
-                self.call_until_acknowledged(0, Request::UseKey(after), Purpose::UseKey(after));
+                self.call(Request::UseKey(after), Purpose::UseKey(after));
             }
             Purpose::SetAside(at, until) => _ = self.oracle.set_aside.insert(at, until),
             Purpose::UseKey(after) => self.oracle.key_id = self.oracle.key_id.max(after + 1),

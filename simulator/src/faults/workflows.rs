@@ -80,20 +80,12 @@ impl World {
         (schedule.missed, schedule.overlap) = (missed, overlaps[self.random.usize(..4)]);
         say!(self, "a schedule has `{cron}`, --missed {missed} --overlap {}", schedule.overlap);
         self.scheduled = Some(Scheduled::default());
-        self.call_until_acknowledged(0, Request::AddSchedule(schedule.into()), Purpose::Schedule);
+        self.call(Request::AddSchedule(schedule.into()), Purpose::Schedule);
         if self.chance(30) {
             let (delay, purpose) =
                 (self.random.u64(..self.storm.ends_at), Purpose::Adjust("the schedule"));
-            self.call_until_acknowledged(
-                delay,
-                Request::PauseSchedule(NAME.into()),
-                purpose.clone(),
-            );
-            self.call_until_acknowledged(
-                delay + 9000,
-                Request::ResumeSchedule(NAME.into()),
-                purpose,
-            );
+            self.call_after(delay, Request::PauseSchedule(NAME.into()), purpose.clone());
+            self.call_after(delay + 9000, Request::ResumeSchedule(NAME.into()), purpose);
         }
     }
 
@@ -144,7 +136,7 @@ impl World {
             (scheduled.is_promised, scheduled.has_gone_on) = (false, true);
             self.totals.scheduled = scheduled.jobs.len() as u64;
             let request = Request::RemoveSchedule(NAME.into());
-            self.call_until_acknowledged(0, request, Purpose::Adjust("the schedule"));
+            self.call(request, Purpose::Adjust("the schedule"));
         }
         Some(format!("the schedule is still there: {report:?}"))
     }

@@ -74,7 +74,7 @@ impl World {
                 false => (submit, Purpose::Submit(at)),
             };
             let delay = self.random.u64(..self.storm.ends_at / 2);
-            self.call_until_acknowledged(delay, request, purpose);
+            self.call_after(delay, request, purpose);
         }
     }
 

@@ -59,9 +59,7 @@ pub fn measure(
 
     let cores: f64 = services.iter().map(|it| it.limit.vcores.as_f64()).sum();
     let span = jobs.last().map_or(day, |last| day.max(last.submitted));
-    let sum =
-        |of: fn((u64, u64)) -> u64| jobs.iter().flat_map(Job::phases).map(|it| of(it) as f64).sum();
-    let (tasks, bytes): (f64, f64) = (sum(|it| it.0), sum(|it| it.1));
+    let (tasks, bytes) = Job::totals(jobs);
     let work = cores / ratio * span.as_secs_f64() - tasks * START_SECONDS;
     let roomy = (cores * (1.0 + BATCH_ROOM / ratio) / node.vcores.as_f64()).ceil() as usize;
     if tasks > MAX_TASKS as f64 || roomy > MAX_NODES || span > MAX_SPAN {

@@ -117,6 +117,12 @@ impl Job {
         let maps = self.input_bytes.div_ceil(BYTES_PER_TASK).max(1);
         [(maps, self.input_bytes), (reduced.div_ceil(BYTES_PER_TASK), reduced)]
     }
+
+    /// The number of tasks and the bytes of all these jobs.
+    pub(crate) fn totals(jobs: &[Self]) -> (f64, f64) {
+        let add = |sum: (f64, f64), it: (u64, u64)| (sum.0 + it.0 as f64, sum.1 + it.1 as f64);
+        jobs.iter().flat_map(Self::phases).fold((0.0, 0.0), add)
+    }
 }
 
 /// Reads SWIM's format, which has no header: a job's name, when it is submitted, the gap before it,

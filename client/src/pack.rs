@@ -165,7 +165,10 @@ mod tests {
         folder.pack(&mut packed).unwrap();
         let mut archive = tar::Archive::new(&packed[..]);
         let content = |it: io::Result<tar::Entry<'_, _>>| io::read_to_string(it.unwrap()).unwrap();
-        assert_eq!(Vec::from_iter(archive.entries().unwrap().map(content)), ["", "weights", "", ""]);
+        assert_eq!(
+            Vec::from_iter(archive.entries().unwrap().map(content)),
+            ["", "weights", "", ""]
+        );
         link("..", "up");
         let error = folder.pack(io::sink()).unwrap_err().to_string();
         assert!(error.starts_with("at `up`: it links to a folder outside"), "{error}");

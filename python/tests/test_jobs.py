@@ -23,7 +23,8 @@ def shell(script: str, **options: object) -> ryarn.Job:
 class Jobs(unittest.TestCase):
     def test_files_go_out_and_logs_and_outputs_come_back(self) -> None:
         Path("data/inner").mkdir(parents=True)
-        Path("data/inner/word").write_text("é")
+        Path("blob").write_text("é")
+        Path("data/inner/word").symlink_to("../../blob")
         Path("work").write_text(
             "#!/bin/sh\nmkdir out; cat data/inner/word >out/$RYARN_ITEM; ln -s $RYARN_ITEM out/last\n"
             "echo $RYARN_ITEM; echo $GREETING >&2"
@@ -76,6 +77,11 @@ class Jobs(unittest.TestCase):
         self.assertRaisesRegex(ryarn.Error, "no stream", job.logs, 0, "err")
         self.assertRaisesRegex(ryarn.Error, "no local folder", job.fetch, "s3://bucket/models")
 
+    def test_no_line_runs_into_the_next_tasks(self) -> None:
+        job = shell("printf a", tasks=2)
+        job.wait()
+        self.assertEqual(job.logs(), "a\na")
+
     def test_bad_input_is_named(self) -> None:
         cases: list[tuple[str, dict[str, object]]] = [
             ("timeLimit", {"time_limit": "soon"}),
@@ -90,6 +96,8 @@ class Jobs(unittest.TestCase):
         for says, options in cases:
             self.assertRaisesRegex(ryarn.Error, says, shell, "true", **options)
         self.assertRaisesRegex(TypeError, "a list", ryarn.Cluster().submit, "true")
+        self.assertRaisesRegex(TypeError, "splitlines", shell, "true", each="words.txt")
+        self.assertRaisesRegex(TypeError, "env takes a dict", shell, "true", env=["A=1"])
         self.assertRaises(ryarn.Refused, ryarn.Cluster().job("application_1_0001").status)
 
     def test_a_node_cannot_pass_for_the_resourcemanager(self) -> None:

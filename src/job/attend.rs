@@ -96,5 +96,6 @@ pub(crate) fn explain_missing_input(command: &[String]) -> Option<&'static str> 
         return (is_shell && args.iter().all(|it| it.starts_with('-')))
             .then_some("the task had no terminal; for a shell on a node, use `ryarn run -it`");
     }
-    crate::visit::has_unread_input().then_some("the task did not get this command's stdin; -i passes it on")
+    crate::visit::has_unread_input()
+        .then_some("the task did not get this command's stdin; -i passes it on")
 }

@@ -80,13 +80,17 @@ fn a_job_says_why_it_waits_on_a_cluster_without_nodes_and_on_one_too_small() {
 }
 
 #[test]
-fn a_private_cluster_leaves_the_configured_ports_and_nodes_alone() {
+fn a_private_cluster_leaves_the_configured_ports_nodes_and_pools_alone() {
     let (user, taken) = (Sandbox::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let address = taken.local_addr().unwrap();
     let keys = format!("web_address = '{address}'\ndns_address = '{address}'\ninclude_file = 'in'");
-    user.write("conf/ryarn.toml", format!("[resourcemanager]\n{keys}"));
+    let start = format!("start = 'touch {}'", user.path("started").display());
+    let pool = "stop = 'true'\nmin_nodes = 1\nmax_nodes = 1\nmemory = '1G'\nvcores = 1";
+    let settings = format!("[resourcemanager]\n{keys}\n[pools.cloud]\n{start}\n{pool}");
+    user.write("conf/ryarn.toml", settings);
     user.write("conf/in", "worker1");
-    user.run("run --conf conf -- true").fails(0, &["private cluster"]);
+    user.run("run --conf conf -- sleep 1").fails(0, &["private cluster"]);
+    assert!(!user.path("started").exists());
 }
 
 #[test]

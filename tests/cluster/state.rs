@@ -111,6 +111,24 @@ fn a_replicas_folder_outlives_a_restart_and_is_kept_when_it_is_given_up() {
 }
 
 #[test]
+fn replicas_return_to_their_folders_when_the_whole_cluster_starts_again() {
+    let user = Sandbox::cluster("--nodes 3");
+    write_service(&user, "printf x >>log", "replicas = 3");
+    user.run("service up shop.toml").ok();
+    user.run("cluster stop").ok();
+    user.run("cluster start").ok();
+    for index in 0..3 {
+        let log = eventually("the replica has started again", || {
+            let ran = user.run(&format!(
+                "exec shop/db/{index} -- sh -c 'cat log; ls {{work}}/$RYARN_CONTAINER_ID >&2'"
+            ));
+            (ran.code == Some(0)).then_some(ran.stdout)
+        });
+        assert_eq!(log, "xx");
+    }
+}
+
+#[test]
 fn a_secret_is_a_private_file_is_nowhere_in_clear_and_a_new_value_is_an_update() {
     let user = Sandbox::cluster("");
     let (first, second) = ("first-\u{feff}value\r\n", "second-value");

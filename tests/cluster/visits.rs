@@ -26,6 +26,9 @@ fn exec_passes_bytes_and_the_status_and_is_audited() {
     assert_eq!(ran.fails(7, &["oops"]).stdout, "1\n");
     let input: String = (0..400_000).map(|it| format!("{it}\r\n")).collect();
     assert!(user.run_with_input("exec -i shop/web/0 -- cat", &input).ok() == input);
+    let mut forgetful = user.command("exec shop/web/0 -- cat");
+    forgetful.stdin(std::fs::File::open(user.write("dump", "rows")).unwrap());
+    Background::start(&mut forgetful).finish().fails(0, &["-i passes it on"]);
     assert_eq!(user.run("exec -t shop/web/0 -- sh -c 'test -t 0 && echo yes'").ok(), "yes\r\n");
     user.run("exec -it shop/web/0 -- sh").fails(2, &["not a terminal"]);
     user.run("exec shop/web/0 -- no-such-program").fails(127, &["no-such-program"]);

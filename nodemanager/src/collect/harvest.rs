@@ -182,8 +182,7 @@ mod tests {
         symlink("..", home.join("out/home")).unwrap();
         let with = |outputs: &[&str]| {
             let outputs = outputs.iter().map(|it| it.to_string()).collect();
-            let harvest =
-                Some(Harvest { outputs, shipped: None, start: None });
+            let harvest = Some(Harvest { outputs, shipped: None, start: None });
             Sandbox { harvest, ..Sandbox::default() }
         };
         let mut packed = Vec::new();

@@ -46,7 +46,6 @@ impl Api {
         id: ApplicationId,
         query: TaskQuery,
     ) -> Result<TaskPage, Refusal> {
-        let is_first = query == TaskQuery::default();
         let (viewer, wanted) = (caller.clone(), query.clone());
         let (live, has_items) = self
             .ask_about(id, move |core| {
@@ -56,15 +55,9 @@ impl Api {
                 Ok((page, is_numbered && core.require_reading(&viewer, id).is_ok()))
             })
             .await?;
-        let known = match live {
-            None if is_first => {
-                self.engine.with_store(move |it| it.get_one(records::first_tasks_key(id))).await?
-            }
-            live => live,
-        };
-        let page = match known {
+        let page = match live {
             Some(page) => page,
-            None => self.retired_containers(id).await?.page(&query, &[]),
+            None => self.retired_page(id, &query).await?,
         };
         if has_items { self.add_items(id, page).await } else { Ok(page) }
     }
@@ -86,6 +79,23 @@ impl Api {
         };
         let unknown = || Refusal::NotFound(format!("{app} has no container {id}"));
         Some(runs).filter(|it| !it.is_empty()).ok_or_else(unknown)
+    }
+
+    async fn retired_page(
+        &self,
+        id: ApplicationId,
+        query: &TaskQuery,
+    ) -> Result<TaskPage, Refusal> {
+        let first = self.engine.with_store(move |it| it.get_one(records::first_tasks_key(id)));
+        match first.await? {
+            Some(first) if *query == TaskQuery::default() => Ok(first),
+            // Only the first page knows of the containers that are no longer kept.
+            Some(TaskPage { forgotten, containers, .. }) => {
+                let page = self.retired_containers(id).await?.page(query, &[]);
+                Ok(TaskPage { forgotten, containers, ..page })
+            }
+            None => Ok(self.retired_containers(id).await?.page(query, &[])),
+        }
     }
 
     async fn retired_containers(&self, id: ApplicationId) -> Result<Arc<EndedContainers>, Refusal> {

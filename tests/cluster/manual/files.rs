@@ -6,6 +6,9 @@ use crate::support::Sandbox;
 #[test]
 fn every_service_and_configuration_loads_without_a_warning() {
     let user = Sandbox::new();
+    for shipped in ["serve", "ship", "start-postgres"] {
+        user.write(shipped, "");
+    }
     let blocks = pages().into_iter().flat_map(|it| it.blocks);
     for block in blocks.filter(|it| it.language == "toml" && it.file() != Some("Cargo.toml")) {
         user.write("shown.toml", &block.text);

@@ -125,4 +125,3 @@ impl Draft<'_> {
         Err(None)
     }
 }
-

@@ -10,7 +10,7 @@ use ryarn_kerberos::{Rules, default_realm, own_principal};
 use ryarn_site::SiteFiles;
 use serde::{Deserialize, Serialize};
 
-use crate::hdfs_token::HdfsToken;
+use crate::hdfs::HdfsToken;
 use crate::location::Store;
 use crate::{Location, values};
 

@@ -5,29 +5,10 @@
 
 mod access;
 mod file_system;
-#[cfg(feature = "hdfs")]
 mod hdfs;
-#[cfg(feature = "hdfs")]
-mod hdfs_blocks;
-#[cfg(feature = "hdfs")]
-mod hdfs_data_nodes;
-mod hdfs_delegation;
-#[cfg_attr(not(feature = "hdfs"), allow(dead_code, reason = "only tokens use it then"))]
-mod hdfs_ipc;
-mod hdfs_name_nodes;
-#[cfg(feature = "hdfs")]
-mod hdfs_open_block;
-mod hdfs_protection;
-#[cfg(feature = "hdfs")]
-mod hdfs_relay;
-#[cfg_attr(not(feature = "hdfs"), allow(dead_code, reason = "only tokens use it then"))]
-mod hdfs_settings;
-mod hdfs_ticket;
-mod hdfs_token;
 mod local;
 mod location;
 mod log_store;
-mod login;
 mod manifest;
 mod output;
 mod output_store;
@@ -45,13 +26,11 @@ mod values;
 
 pub use access::Access;
 pub use file_system::{Block, Entry, NewFile};
-pub use hdfs_token::HdfsToken;
+pub use hdfs::{HdfsToken, log_in};
 pub use location::Location;
 pub use log_store::{LogFile, LogStore, NewLogFile};
-pub use login::log_in;
 pub use output::OutputFolder;
 pub use output_store::{NewArchive, OutputStore};
 pub use pattern::split_list;
 pub use shelf::Shelf;
-
 pub use storage::Storage;

@@ -5,41 +5,41 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use ryarn_site::SiteFiles;
 
+use super::protection::{OF_BLOCKS, OF_CALLS, Protection};
 use crate::access::{AUTHENTICATION, FALLBACK, HdfsAccess, has_kerberos, is_for_hdfs};
-use crate::hdfs_protection::{OF_BLOCKS, OF_CALLS, Protection};
 use crate::{Access, values};
 
 const DEFAULT_PORT: u16 = 8020;
 
 #[derive(Clone)]
-pub(crate) struct HdfsSettings {
+pub(super) struct HdfsSettings {
     /// `host:port`, or a name service.
-    pub(crate) server: String,
+    pub(super) server: String,
     /// The `host:port` of each NameNode.
-    pub(crate) name_nodes: Vec<String>,
+    pub(super) name_nodes: Vec<String>,
     /// With lists and addresses in the one form that hdfs-native reads.
-    pub(crate) properties: BTreeMap<String, String>,
+    pub(super) properties: BTreeMap<String, String>,
     /// Unless these two are set, the server's defaults hold.
-    pub(crate) replication: Option<u32>,
-    pub(crate) block_size: Option<u64>,
+    pub(super) replication: Option<u32>,
+    pub(super) block_size: Option<u64>,
     /// Whether a folder's default ACL takes the place of the umask.
-    pub(crate) inherits_acls: bool,
+    pub(super) inherits_acls: bool,
     /// Whether DataNodes are dialled by their names.
-    pub(crate) uses_host_names: bool,
-    pub(crate) has_kerberos: bool,
+    pub(super) uses_host_names: bool,
+    pub(super) has_kerberos: bool,
     /// With Kerberos, the least that NameNodes and DataNodes must agree to.
-    pub(crate) protection_of_calls: Protection,
-    pub(crate) protection_of_blocks: Protection,
+    pub(super) protection_of_calls: Protection,
+    pub(super) protection_of_blocks: Protection,
     /// Whether a NameNode without Kerberos will do even so.
-    pub(crate) may_fall_back: bool,
+    pub(super) may_fall_back: bool,
     /// The name that is claimed without Kerberos.
-    pub(crate) user: String,
+    pub(super) user: String,
     /// With Kerberos, the user for whom the ticket's owner acts as a proxy.
-    pub(crate) acts_for: Option<String>,
+    pub(super) acts_for: Option<String>,
 }
 
 impl HdfsSettings {
-    pub(crate) fn new(server: &str, access: &HdfsAccess) -> Result<Self> {
+    pub(super) fn new(server: &str, access: &HdfsAccess) -> Result<Self> {
         let mut properties = match &access.conf_dir {
             Some(folder) => {
                 SiteFiles::in_folder(folder, &Access::SITE_FILES)?.expanded(is_for_hdfs)?
@@ -90,18 +90,18 @@ impl HdfsSettings {
         })
     }
 
-    pub(crate) fn is_name_service(&self) -> bool {
+    pub(super) fn is_name_service(&self) -> bool {
         !self.name_nodes.contains(&self.server)
     }
 }
 
 /// The name service that stands for a lone NameNode while that is reached through a relay.
-pub(crate) fn name_service_for(server: &str) -> String {
+pub(super) fn name_service_for(server: &str) -> String {
     format!("ryarn-{:.16}", ryarn_common::Digest::of(server.as_bytes()).to_string())
 }
 
 /// The `host:port` of each NameNode that these properties name.
-pub(crate) fn known_name_nodes(
+pub(super) fn known_name_nodes(
     properties: &BTreeMap<String, String>,
 ) -> impl Iterator<Item = String> {
     let is_host = |it: &String| !properties.contains_key(&format!("dfs.ha.namenodes.{it}"));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 
-use crate::hdfs_ticket::{Layer, Sasl, Ticket};
+use super::ticket::{Layer, Sasl, Ticket};
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(20);
@@ -20,19 +20,19 @@ const FATAL: i32 = 2;
 /// The server has answered with an exception.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", message.lines().next().unwrap_or(class))]
-pub(crate) struct RemoteError {
-    pub(crate) class: String,
+pub(super) struct RemoteError {
+    pub(super) class: String,
     message: String,
 }
 
-pub(crate) struct Connection {
+pub(super) struct Connection {
     stream: TcpStream,
     protocol: &'static str,
     calls: i32,
     layer: Option<Layer>,
 }
 
-pub(crate) fn dial(address: &str) -> Result<TcpStream> {
+pub(super) fn dial(address: &str) -> Result<TcpStream> {
     let mut addresses = address.to_socket_addrs()?;
     let stream = addresses.find_map(|it| TcpStream::connect_timeout(&it, TIME_TO_CONNECT).ok());
     let stream = stream.with_context(|| format!("cannot reach {address}"))?;
@@ -42,7 +42,7 @@ pub(crate) fn dial(address: &str) -> Result<TcpStream> {
 }
 
 /// The next message that begins with its own length, as those of DataNodes do.
-pub(crate) fn receive_delimited<T: Message + Default>(stream: &mut impl Read) -> Result<T> {
+pub(super) fn receive_delimited<T: Message + Default>(stream: &mut impl Read) -> Result<T> {
     let mut size = Vec::new();
     while size.last().is_none_or(|it| *it >= 0x80) && size.len() < 10 {
         size.extend(receive(stream, 1)?);
@@ -51,7 +51,7 @@ pub(crate) fn receive_delimited<T: Message + Default>(stream: &mut impl Read) ->
 }
 
 /// The next `size` bytes of an answer.
-pub(crate) fn receive(stream: &mut impl Read, size: usize) -> Result<Vec<u8>> {
+pub(super) fn receive(stream: &mut impl Read, size: usize) -> Result<Vec<u8>> {
     ensure!(size <= MAX_ANSWER_BYTES, "the answer is too long");
     let mut bytes = vec![0; size];
     stream.read_exact(&mut bytes)?;
@@ -59,12 +59,12 @@ pub(crate) fn receive(stream: &mut impl Read, size: usize) -> Result<Vec<u8>> {
 }
 
 impl Connection {
-    pub(crate) fn open(address: &str, protocol: &'static str, user: &str) -> Result<Self> {
+    pub(super) fn open(address: &str, protocol: &'static str, user: &str) -> Result<Self> {
         Self::greet(address, protocol, 0)?.introduce(Some(user))
     }
 
     /// The server takes the caller for the ticket's owner, or for the user whom that `acts_for`.
-    pub(crate) fn open_with(
+    pub(super) fn open_with(
         address: &str,
         protocol: &'static str,
         ticket: &Ticket,
@@ -90,7 +90,7 @@ impl Connection {
         self.send(CONTEXT_CALL, &context.encode_length_delimited_to_vec()).map(|()| self)
     }
 
-    pub(crate) fn call<T: Message + Default>(
+    pub(super) fn call<T: Message + Default>(
         &mut self,
         name: &str,
         request: &impl Message,
@@ -123,12 +123,12 @@ fn frame(call: i32, body: &[u8]) -> Result<Vec<u8>> {
     with_length(&[&header.encode_length_delimited_to_vec(), body].concat())
 }
 
-pub(crate) fn with_length(frame: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn with_length(frame: &[u8]) -> Result<Vec<u8>> {
     Ok([&u32::try_from(frame.len())?.to_be_bytes(), frame].concat())
 }
 
 /// What a client has sent in a step of SASL.
-pub(crate) fn decode_step(mut frame: &[u8]) -> Result<Sasl> {
+pub(super) fn decode_step(mut frame: &[u8]) -> Result<Sasl> {
     ensure!(
         CallHeader::decode_length_delimited(&mut frame)?.call == SASL_CALL,
         "SASL was cut short"
@@ -137,12 +137,12 @@ pub(crate) fn decode_step(mut frame: &[u8]) -> Result<Sasl> {
 }
 
 /// The answer with which a server ends a connection.
-pub(crate) fn fatal_answer(class: &str, message: String) -> Vec<u8> {
+pub(super) fn fatal_answer(class: &str, message: String) -> Vec<u8> {
     AnswerHeader { status: FATAL, class: class.into(), message }.encode_length_delimited_to_vec()
 }
 
 /// A message in either direction, without the length before it.
-pub(crate) fn read_frame(stream: &mut impl Read) -> Result<Vec<u8>> {
+pub(super) fn read_frame(stream: &mut impl Read) -> Result<Vec<u8>> {
     let mut size = [0; 4];
     stream.read_exact(&mut size).context("it does not answer")?;
     receive(stream, u32::from_be_bytes(size) as usize)
@@ -152,7 +152,7 @@ fn read_answer<T: Message + Default>(stream: &mut impl Read) -> Result<T> {
     decode_answer(&read_frame(stream)?)
 }
 
-pub(crate) fn decode_answer<T: Message + Default>(mut answer: &[u8]) -> Result<T> {
+pub(super) fn decode_answer<T: Message + Default>(mut answer: &[u8]) -> Result<T> {
     let AnswerHeader { status, class, message } = Message::decode_length_delimited(&mut answer)?;
     if status != 0 {
         bail!(RemoteError { class, message });

@@ -12,13 +12,15 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use ryarn_process::sync::lock;
 
+use super::data_nodes::DataNodes;
+use super::login::LOGIN;
+use super::name_nodes::NameNodes;
+use super::open_block::OpenBlock;
+use super::relay;
+use super::settings::HdfsSettings;
 use crate::file_system::{FileSystem, check_version};
-use crate::hdfs_data_nodes::DataNodes;
-use crate::hdfs_name_nodes::NameNodes;
-use crate::hdfs_open_block::OpenBlock;
-use crate::hdfs_settings::HdfsSettings;
 use crate::remote::{RangeReader, block_on};
-use crate::{Access, Block, Entry, Location, NewFile, hdfs_relay};
+use crate::{Access, Block, Entry, Location, NewFile};
 
 const DEFAULT_UMASK: u32 = 0o022;
 /// A path with no files beneath it, so that hdfs-native reads none of the node's own.
@@ -37,14 +39,14 @@ impl Hdfs {
     pub(crate) fn new(server: &str, access: &Access) -> Result<Self> {
         let settings = HdfsSettings::new(server, &access.hdfs)?;
         let (server, properties) = match settings.has_kerberos {
-            true => hdfs_relay::interpose(&settings)?,
+            true => relay::interpose(&settings)?,
             false => (settings.server.clone(), settings.properties.clone()),
         };
         let mut builder = ClientBuilder::new()
             .with_url(format!("hdfs://{server}"))
             .with_config_dir(NO_FOLDER)
             .with_config(properties);
-        let login = crate::login::LOGIN.get().filter(|_| settings.has_kerberos);
+        let login = LOGIN.get().filter(|_| settings.has_kerberos);
         if let Some((principal, keytab)) = login {
             builder = builder
                 .with_kerberos_principal(principal)

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use prost::Message;
 
+use super::name_nodes::NameNodes;
 use crate::Block;
-use crate::hdfs_name_nodes::NameNodes;
 
 impl NameNodes {
     /// The blocks that hold this stretch of the file.
-    pub(crate) fn locate(&mut self, path: &str, offset: u64, length: u64) -> Result<LocatedBlocks> {
+    pub(super) fn locate(&mut self, path: &str, offset: u64, length: u64) -> Result<LocatedBlocks> {
         let request = Request { path: path.into(), offset, length };
         Ok(self.call::<Answer>("getBlockLocations", &request)?.located.unwrap_or_default())
     }
@@ -43,33 +43,33 @@ struct Answer {
 }
 
 #[derive(Message)]
-pub(crate) struct LocatedBlocks {
+pub(super) struct LocatedBlocks {
     #[prost(message, repeated, tag = "2")]
-    pub(crate) blocks: Vec<LocatedBlock>,
+    pub(super) blocks: Vec<LocatedBlock>,
     #[prost(bool, tag = "3")]
-    pub(crate) is_open: bool,
+    pub(super) is_open: bool,
     #[prost(message, tag = "4")]
-    pub(crate) last: Option<LocatedBlock>,
+    pub(super) last: Option<LocatedBlock>,
 }
 
 #[derive(Message)]
-pub(crate) struct LocatedBlock {
+pub(super) struct LocatedBlock {
     #[prost(message, tag = "1")]
-    pub(crate) extent: Option<Extent>,
+    pub(super) extent: Option<Extent>,
     #[prost(uint64, tag = "2")]
-    pub(crate) offset: u64,
+    pub(super) offset: u64,
     #[prost(message, repeated, tag = "3")]
-    pub(crate) replicas: Vec<DataNode>,
+    pub(super) replicas: Vec<DataNode>,
     /// A message that only the DataNode reads.
     #[prost(bytes, optional, tag = "5")]
-    pub(crate) token: Option<Vec<u8>>,
+    pub(super) token: Option<Vec<u8>>,
     /// Set if the block is erasure-coded.
     #[prost(bytes, optional, tag = "9")]
-    pub(crate) stripes: Option<Vec<u8>>,
+    pub(super) stripes: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct Extent {
+pub(super) struct Extent {
     #[prost(string, required, tag = "1")]
     pool: String,
     #[prost(uint64, required, tag = "2")]
@@ -81,19 +81,19 @@ pub(crate) struct Extent {
 }
 
 #[derive(Message)]
-pub(crate) struct DataNode {
+pub(super) struct DataNode {
     #[prost(message, tag = "1")]
-    pub(crate) id: Option<DataNodeId>,
+    pub(super) id: Option<DataNodeId>,
 }
 
 #[derive(Message)]
-pub(crate) struct DataNodeId {
+pub(super) struct DataNodeId {
     #[prost(string, tag = "1")]
-    pub(crate) address: String,
+    pub(super) address: String,
     #[prost(string, tag = "2")]
-    pub(crate) host: String,
+    pub(super) host: String,
     #[prost(uint32, tag = "4")]
-    pub(crate) data_port: u32,
+    pub(super) data_port: u32,
     #[prost(uint32, tag = "6")]
-    pub(crate) ipc_port: u32,
+    pub(super) ipc_port: u32,
 }

@@ -11,9 +11,9 @@ use bytes::{Buf, Bytes};
 use crc::{CRC_32_ISCSI, CRC_32_ISO_HDLC, Crc};
 use prost::Message;
 
-use crate::hdfs_blocks::{DataNodeId, Extent, LocatedBlock};
-use crate::hdfs_ipc::{Connection, RemoteError, dial, receive, receive_delimited};
-use crate::hdfs_name_nodes::NameNodes;
+use super::blocks::{DataNodeId, Extent, LocatedBlock};
+use super::ipc::{Connection, RemoteError, dial, receive, receive_delimited};
+use super::name_nodes::NameNodes;
 
 const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";
 /// The version of the data transfer protocol, and its operation that reads a block.
@@ -21,15 +21,15 @@ const READ_BLOCK: [u8; 3] = [0, 28, 81];
 const LARGEST_READ: u64 = 1 << 20;
 
 /// The rest of a file, from where the NameNode's length ends. It asks nothing until it is read.
-pub(crate) struct OpenBlock {
-    pub(crate) name_nodes: NameNodes,
-    pub(crate) user: String,
-    pub(crate) uses_host_names: bool,
-    pub(crate) path: String,
-    pub(crate) position: u64,
+pub(super) struct OpenBlock {
+    pub(super) name_nodes: NameNodes,
+    pub(super) user: String,
+    pub(super) uses_host_names: bool,
+    pub(super) path: String,
+    pub(super) position: u64,
     /// Fails if the path has since come to name another file.
-    pub(crate) check: Box<dyn Fn() -> Result<()> + Send>,
-    pub(crate) fetched: Bytes,
+    pub(super) check: Box<dyn Fn() -> Result<()> + Send>,
+    pub(super) fetched: Bytes,
 }
 
 impl Read for OpenBlock {

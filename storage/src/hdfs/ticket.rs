@@ -4,33 +4,33 @@ use anyhow::{Context as _, Result, ensure};
 use prost::Message;
 use ryarn_kerberos::{Context, Initiator, Keytab, Purpose};
 
-use crate::hdfs_protection::{OF_CALLS, Protection};
+use super::protection::{OF_CALLS, Protection};
 
-pub(crate) const NEGOTIATE: i32 = 1;
-pub(crate) const INITIATE: i32 = 2;
+pub(super) const NEGOTIATE: i32 = 1;
+pub(super) const INITIATE: i32 = 2;
 const RESPONSE: i32 = 4;
 const WRAP: i32 = 5;
 
-pub(crate) const TAKES_NO_TICKET: &str =
+pub(super) const TAKES_NO_TICKET: &str =
     "it takes no ticket; for this HDFS, set hadoop.security.authentication to simple";
 
-pub(crate) struct Ticket<'a> {
+pub(super) struct Ticket<'a> {
     /// Without one, the ticket is from this user's own cache.
-    pub(crate) own: Option<&'a Keytab>,
+    pub(super) own: Option<&'a Keytab>,
     /// The NameNode's principal.
-    pub(crate) server: String,
-    pub(crate) least: Protection,
+    pub(super) server: String,
+    pub(super) least: Protection,
 }
 
 /// Signs or encrypts each message after the handshake.
-pub(crate) struct Layer {
+pub(super) struct Layer {
     context: Context,
     seals: bool,
 }
 
 impl Ticket<'_> {
     /// Takes the strongest protection on offer, which may need no layer.
-    pub(crate) fn show(
+    pub(super) fn show(
         &self,
         mut exchange: impl FnMut(Sasl) -> Result<Sasl>,
     ) -> Result<Option<Layer>> {
@@ -52,31 +52,31 @@ impl Ticket<'_> {
 }
 
 impl Layer {
-    pub(crate) fn wrap(&mut self, frame: &[u8]) -> Result<Sasl> {
+    pub(super) fn wrap(&mut self, frame: &[u8]) -> Result<Sasl> {
         let token = Some(self.context.wrap(frame, self.seals)?);
         Ok(Sasl { state: WRAP, token, auths: Vec::new() })
     }
 
-    pub(crate) fn unwrap(&mut self, message: &Sasl) -> Result<Vec<u8>> {
+    pub(super) fn unwrap(&mut self, message: &Sasl) -> Result<Vec<u8>> {
         self.context.unwrap(message.token(), self.seals)
     }
 }
 
 #[derive(Message)]
-pub(crate) struct Sasl {
+pub(super) struct Sasl {
     #[prost(int32, required, tag = "2")]
-    pub(crate) state: i32,
+    pub(super) state: i32,
     #[prost(bytes, optional, tag = "3")]
-    pub(crate) token: Option<Vec<u8>>,
+    pub(super) token: Option<Vec<u8>>,
     #[prost(message, repeated, tag = "4")]
-    pub(crate) auths: Vec<Offer>,
+    pub(super) auths: Vec<Offer>,
 }
 
 /// The server takes back only what it has offered, field for field.
 #[derive(Message)]
-pub(crate) struct Offer {
+pub(super) struct Offer {
     #[prost(string, required, tag = "1")]
-    pub(crate) method: String,
+    pub(super) method: String,
     #[prost(string, required, tag = "2")]
     mechanism: String,
     #[prost(string, optional, tag = "3")]

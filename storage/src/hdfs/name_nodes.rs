@@ -4,14 +4,14 @@ use anyhow::{Context, Result, anyhow};
 use prost::Message;
 use ryarn_kerberos::{Keytab, on_host};
 
-use crate::hdfs_ipc::Connection;
-use crate::hdfs_settings::HdfsSettings;
-use crate::hdfs_ticket::Ticket;
+use super::ipc::Connection;
+use super::settings::HdfsSettings;
+use super::ticket::Ticket;
 
 const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 const PRINCIPAL: &str = "dfs.namenode.kerberos.principal";
 
-pub(crate) struct NameNodes {
+pub(super) struct NameNodes {
     /// Among its NameNodes, the one that answered last comes first.
     settings: HdfsSettings,
     /// Without one, the ticket is from this user's own cache.
@@ -20,12 +20,12 @@ pub(crate) struct NameNodes {
 }
 
 impl NameNodes {
-    pub(crate) fn new(settings: &HdfsSettings, own: Option<&Keytab>) -> Self {
+    pub(super) fn new(settings: &HdfsSettings, own: Option<&Keytab>) -> Self {
         Self { settings: settings.clone(), own: own.cloned(), connection: None }
     }
 
     /// Asks each in turn, and returns the first answer.
-    pub(crate) fn call<T: Message + Default>(
+    pub(super) fn call<T: Message + Default>(
         &mut self,
         method: &str,
         request: &impl Message,

@@ -12,9 +12,9 @@ use prost::Message;
 use ryarn_common::Time;
 use ryarn_kerberos::Keytab;
 
-use crate::hdfs_name_nodes::NameNodes;
-use crate::hdfs_settings::{HdfsSettings, known_name_nodes, name_service_for};
-use crate::hdfs_token::HdfsToken;
+use super::name_nodes::NameNodes;
+use super::settings::{HdfsSettings, known_name_nodes, name_service_for};
+use super::token::HdfsToken;
 use crate::location::Store;
 use crate::{Access, Location};
 

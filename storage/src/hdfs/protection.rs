@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) const OF_CALLS: &str = "hadoop.rpc.protection";
-pub(crate) const OF_BLOCKS: &str = "dfs.data.transfer.protection";
+pub(super) const OF_CALLS: &str = "hadoop.rpc.protection";
+pub(super) const OF_BLOCKS: &str = "dfs.data.transfer.protection";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Protection {
+pub(super) enum Protection {
     #[default]
     Authentication,
     Integrity,
@@ -14,26 +14,26 @@ pub(crate) enum Protection {
 }
 
 impl Protection {
-    pub(crate) const ALL: [Self; 3] = [Self::Authentication, Self::Integrity, Self::Privacy];
+    pub(super) const ALL: [Self; 3] = [Self::Authentication, Self::Integrity, Self::Privacy];
 
     fn name(self) -> &'static str {
         ["authentication", "integrity", "privacy"][self as usize]
     }
 
     /// Its bit in GSSAPI's offers and choices (RFC 4752).
-    pub(crate) fn bit(self) -> u8 {
+    pub(super) fn bit(self) -> u8 {
         1 << self as u8
     }
 
     /// By its name in DIGEST-MD5 (RFC 2831).
     #[cfg(feature = "hdfs")]
-    pub(crate) fn of_quality(name: &str) -> Option<Self> {
+    pub(super) fn of_quality(name: &str) -> Option<Self> {
         let at = ["auth", "auth-int", "auth-conf"].iter().position(|it| *it == name.trim())?;
         Some(Self::ALL[at])
     }
 
     /// The weakest in the value of `key`. A server must agree to that, or to more.
-    pub(crate) fn least(key: &str, list: &str) -> Result<Self> {
+    pub(super) fn least(key: &str, list: &str) -> Result<Self> {
         let find =
             |name: &str| Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name));
         let all = list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(find);
@@ -44,7 +44,7 @@ impl Protection {
     }
 
     /// Returns the best that a server offers, unless that is less than this, which `key` asks for.
-    pub(crate) fn require_of(self, best: Option<Self>, key: &str) -> Result<Self> {
+    pub(super) fn require_of(self, best: Option<Self>, key: &str) -> Result<Self> {
         let least = self.name();
         ensure!(best >= Some(self), "it offers less than {least}; give both sides the same {key}");
         Ok(best.unwrap_or(self))

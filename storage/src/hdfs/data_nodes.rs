@@ -6,10 +6,10 @@ use std::io::{BufReader, Write};
 use anyhow::{Context, Result};
 use prost::Message;
 
-use crate::hdfs_blocks::LocatedBlock;
-use crate::hdfs_ipc::{dial, receive_delimited};
-use crate::hdfs_protection::{OF_BLOCKS, Protection};
-use crate::hdfs_settings::HdfsSettings;
+use super::blocks::LocatedBlock;
+use super::ipc::{dial, receive_delimited};
+use super::protection::{OF_BLOCKS, Protection};
+use super::settings::HdfsSettings;
 
 const BEGIN_SASL: [u8; 4] = [0xde, 0xad, 0xbe, 0xef];
 /// Each leaves a line in its log, and a site's DataNodes share their settings.
@@ -19,11 +19,11 @@ const FIRST_OPEN_PORT: u32 = 1024;
 
 /// The DataNodes that have been asked, and were not found wanting.
 #[derive(Default)]
-pub(crate) struct DataNodes(HashSet<String>);
+pub(super) struct DataNodes(HashSet<String>);
 
 impl DataNodes {
     /// One that does not answer is passed over, as it is by a reader.
-    pub(crate) fn check(&mut self, settings: &HdfsSettings, block: &LocatedBlock) -> Result<()> {
+    pub(super) fn check(&mut self, settings: &HdfsSettings, block: &LocatedBlock) -> Result<()> {
         let least = settings.protection_of_blocks;
         let ids = block.replicas.iter().filter_map(|it| it.id.as_ref());
         for id in ids.filter(|it| least > Protection::default() && it.data_port >= FIRST_OPEN_PORT)

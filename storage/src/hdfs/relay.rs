@@ -16,12 +16,12 @@ use anyhow::{Context, Result, ensure};
 use ryarn_process::sockets;
 use ryarn_process::sync::lock;
 
-use crate::hdfs_ipc::{
+use super::ipc::{
     RemoteError, decode_answer, decode_step, dial, fatal_answer, read_frame, receive, with_length,
 };
-use crate::hdfs_protection::{OF_CALLS, Protection};
-use crate::hdfs_settings::{HdfsSettings, name_service_for};
-use crate::hdfs_ticket::{INITIATE, NEGOTIATE, Sasl, TAKES_NO_TICKET};
+use super::protection::{OF_CALLS, Protection};
+use super::settings::{HdfsSettings, name_service_for};
+use super::ticket::{INITIATE, NEGOTIATE, Sasl, TAKES_NO_TICKET};
 
 const SUCCESS: i32 = 0;
 const GREETING_BYTES: usize = 7;
@@ -39,7 +39,7 @@ struct Relay {
 }
 
 /// The name service and the properties with which the library goes through relays.
-pub(crate) fn interpose(settings: &HdfsSettings) -> Result<(String, BTreeMap<String, String>)> {
+pub(super) fn interpose(settings: &HdfsSettings) -> Result<(String, BTreeMap<String, String>)> {
     let (mut properties, mut name_nodes) =
         (settings.properties.clone(), settings.name_nodes.clone());
     // The library looks a lone NameNode's token up by the address that it dials.
@@ -207,7 +207,7 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::hdfs_ticket::Offer;
+    use crate::hdfs::ticket::Offer;
     use crate::{Access, Storage};
 
     fn sasl(state: i32, method: &str, token: Option<&[u8]>) -> Vec<u8> {

@@ -130,11 +130,8 @@ impl LogStore {
         application: ApplicationId,
         node: &NodeId,
     ) -> Result<Vec<(Location, u64)>> {
-        let folder = self.machines(application, node);
-        if self.storage.stat(&folder)?.is_none() {
-            return Ok(Vec::new());
-        }
-        let all = self.storage.list(&folder)?.into_iter().map(|it| (it.location, it.size));
+        let all = self.storage.list_if_present(&self.machines(application, node))?;
+        let all = all.into_iter().map(|it| (it.location, it.size));
         Ok(all.filter(|(at, _)| !at.name().starts_with('_')).collect())
     }
 
@@ -146,11 +143,8 @@ impl LogStore {
 
     /// The applications that have logs in one bucket.
     pub fn applications(&self, bucket: u32) -> Result<Vec<ApplicationId>> {
-        let folder = self.root.join(&bucket.to_string());
-        if self.storage.stat(&folder)?.is_none() {
-            return Ok(Vec::new());
-        }
-        Ok(self.storage.list(&folder)?.iter().flat_map(|it| it.location.name().parse()).collect())
+        let all = self.storage.list_if_present(&self.root.join(&bucket.to_string()))?;
+        Ok(all.iter().flat_map(|it| it.location.name().parse()).collect())
     }
 }
 

@@ -45,10 +45,6 @@ impl OutputStore {
         self.folder(container.application()).join(&format!("{task}@{container}{SUFFIX}"))
     }
 
-    fn entries(&self, folder: &Location) -> Result<Vec<Entry>> {
-        self.storage.stat(folder)?.map_or(Ok(Vec::new()), |_| self.storage.list(folder))
-    }
-
     pub fn create(&self, task: &str, container: ContainerId) -> Result<NewArchive> {
         let (system, target) = (self.storage.system(&self.root)?, self.archive(task, container));
         let staging = target.parent().join(&format!("_{}", random_text()));
@@ -76,8 +72,9 @@ impl OutputStore {
                 Size::from_bytes(entry.size),
             ))
         };
-        let mut runs =
-            Vec::from_iter(self.entries(&self.folder(application))?.iter().flat_map(read));
+        let mut runs = Vec::from_iter(
+            self.storage.list_if_present(&self.folder(application))?.iter().flat_map(read),
+        );
         runs.sort_by_key(|it| it.container);
         let latest = HashMap::<_, _>::from_iter(runs.into_iter().map(|it| (it.task.clone(), it)));
         let mut tasks = Vec::from_iter(latest.into_values());
@@ -86,7 +83,12 @@ impl OutputStore {
     }
 
     pub fn applications(&self) -> Result<Vec<ApplicationId>> {
-        Ok(self.entries(&self.root)?.iter().flat_map(|it| it.location.name().parse()).collect())
+        Ok(self
+            .storage
+            .list_if_present(&self.root)?
+            .iter()
+            .flat_map(|it| it.location.name().parse())
+            .collect())
     }
 
     pub fn remove(&self, application: ApplicationId) -> Result<()> {

@@ -70,8 +70,7 @@ impl Storage {
                 .map(|it| Ok(it?.file_name().to_string_lossy().into()))
                 .collect();
         }
-        let entries = self.stat(folder)?.map_or(Ok(Vec::new()), |_| self.list(folder))?;
-        Ok(entries.iter().map(|it| it.location.name().into()).collect())
+        Ok(self.list_if_present(folder)?.iter().map(|it| it.location.name().into()).collect())
     }
 
     /// Makes a folder, and checks that a file can be written in it.

@@ -44,6 +44,11 @@ impl Storage {
         Ok(entries)
     }
 
+    /// The same, but a folder that does not exist holds nothing.
+    pub(crate) fn list_if_present(&self, folder: &Location) -> Result<Vec<Entry>> {
+        self.stat(folder)?.map_or(Ok(Vec::new()), |_| self.list(folder))
+    }
+
     /// Reads from the start of `wanted` to the end of the file; its end only limits read-ahead.
     pub fn open(&self, file: &Location, wanted: Range<u64>) -> Result<Box<dyn Read + Send>> {
         self.open_version(file, wanted, None)

@@ -1,21 +1,19 @@
 //! The client's side of Hadoop's IPC, for masters and for the leader.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use prost::Message;
+use ryarn_ipc::client::{self, RemoteError, request};
+use ryarn_ipc::frame::*;
+use ryarn_ipc::wire::Sasl;
+use ryarn_ipc::wire::sasl::Auth;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, ToSocketAddrs};
 
+use super::connection::MAX_FRAME_BYTES;
 use super::digest;
-use super::frame::*;
 use super::layer::Layer;
 use super::service::Call;
-use crate::wire::sasl::Auth;
-use crate::wire::{
-    ConnectionContext, MethodHeader, RequestHeader, ResponseHeader, Sasl, Token, connection_context,
-};
-
-/// The fields of a header that say that the body is protobuf, and that it is whole.
-const KIND_AND_OPERATION: [u8; 4] = [0x08, 2, 0x10, 0];
+use crate::wire::Token;
 
 /// How a client says who it is.
 pub(crate) enum Credential {
@@ -44,16 +42,12 @@ impl Client {
         };
         this.stream.set_nodelay(true)?;
         let manner = if matches!(who, Credential::Name(_)) { WITHOUT_SASL } else { WITH_SASL };
-        this.stream.write_all(&[b'h', b'r', b'p', b'c', VERSION, 0, manner]).await?;
+        this.stream.write_all(&client::preamble(manner)).await?;
         let name = match who {
             Credential::Name(name) => Some(name),
             Credential::Token(token) => this.prove_token(&token).await.map(|()| None)?,
         };
-        let context = ConnectionContext {
-            user: connection_context::User { name },
-            protocol: Some(protocol.into()),
-        };
-        this.send(CONTEXT, &context.encode_length_delimited_to_vec()).await?;
+        this.send(CONTEXT, &client::context(protocol, name.as_deref())).await?;
         Ok(this)
     }
 
@@ -116,34 +110,16 @@ impl Client {
 
     /// The same for a call that another client has made.
     pub(crate) async fn relay(&mut self, Call { method, body, .. }: Call<'_>) -> Result<Vec<u8>> {
-        let header =
-            MethodHeader { method: method.into(), protocol: self.protocol.into(), version: 1 };
         self.last_call += 1;
-        self.send(self.last_call, &[&header.encode_length_delimited_to_vec(), body].concat())
-            .await?;
+        self.send(self.last_call, &client::call(self.protocol, method, body)).await?;
         self.receive().await
     }
 }
 
-fn request(call: i32, body: &[u8]) -> Vec<u8> {
-    let header = RequestHeader { call, client: vec![0; 16], retries: 0 }.encode_to_vec();
-    frame(&[&delimited(&[&KIND_AND_OPERATION[..], &header].concat()), body])
-}
-
-/// The message of an answer, or else its error.
-fn message_in(mut frame: &[u8]) -> Result<&[u8]> {
-    let header = ResponseHeader::decode_length_delimited(&mut frame)?;
-    if header.status != 0 {
-        bail!("{}", header.message().chars().take(500).collect::<String>().escape_debug());
-    }
-    prost::decode_length_delimiter(&mut frame)?;
-    Ok(frame)
-}
-
-/// A message behind its length.
-pub(crate) fn delimited(message: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    prost::encoding::encode_varint(message.len() as u64, &mut bytes);
-    bytes.extend(message);
-    bytes
+/// An application chooses the words of its master's errors, so they are cut and escaped.
+fn message_in(frame: &[u8]) -> Result<&[u8]> {
+    client::message_in(frame).map_err(|error| match error.downcast::<RemoteError>() {
+        Ok(it) => anyhow!("{}", it.message.chars().take(500).collect::<String>().escape_debug()),
+        Err(error) => error,
+    })
 }

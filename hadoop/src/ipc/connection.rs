@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use prost::Message;
+use ryarn_ipc::frame::{NO_CALL, SASL, VERSION, WRAP, frame, wrapping};
+use ryarn_ipc::wire::{RequestHeader, ResponseHeader, Sasl};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use super::frame::{NO_CALL, SASL, VERSION, WRAP, frame, wrapping};
 use super::layer::{Layer, MAX_OVERHEAD_BYTES};
 use crate::exception::{Answer, Class, Exception};
-use crate::wire::{RequestHeader, ResponseHeader, Sasl};
 
+pub(super) const MAX_FRAME_BYTES: usize = 8 << 20;
 /// For the whole handshake, for the rest of a frame that has begun, and for taking an answer.
 pub(super) const IO_TIMEOUT: Duration = Duration::from_secs(30);
 /// Clients close a connection after 10 s without a call, and ping while they wait for one.
@@ -94,7 +95,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 }
             }
             // The context, whose limit is small, shares its wrapping with the first call.
-            let outer = self.read(super::frame::MAX_FRAME_BYTES + MAX_OVERHEAD_BYTES).await?;
+            let outer = self.read(MAX_FRAME_BYTES + MAX_OVERHEAD_BYTES).await?;
             let mut body = &outer[..];
             let is_sasl = take::<RequestHeader>(&mut body)?.call == SASL;
             let message = is_sasl.then(|| take::<Sasl>(&mut body)).transpose()?;

@@ -4,17 +4,18 @@
 
 use ryarn_common::token::{Secret, random_text};
 use ryarn_config::Protection::{self, Authentication, Privacy};
+use ryarn_ipc::frame::*;
+use ryarn_ipc::wire::sasl::Auth;
+use ryarn_ipc::wire::{ConnectionContext, Sasl};
 use ryarn_kerberos::Accepted;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::connection::{Connection, Ended, bad_frame, take};
 use super::digest;
-use super::frame::*;
-use super::layer::{LAYERS, Layer, layer_choice};
+use super::layer::Layer;
 use super::service::{Identity, Service, invalid_token, reply};
 use crate::exception::Class;
-use crate::wire::sasl::Auth;
-use crate::wire::{self, ConnectionContext, Sasl};
+use crate::wire;
 
 pub(super) const MAX_HANDSHAKE_FRAME_BYTES: usize = 64 << 10;
 

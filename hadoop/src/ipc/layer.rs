@@ -13,15 +13,6 @@ const MESSAGE_TYPE: [u8; 2] = [0, 1];
 /// The most that either layer adds to a message.
 pub(super) const MAX_OVERHEAD_BYTES: usize = 256;
 
-/// RFC 4752 gives each protection a bit.
-pub(super) const LAYERS: [(Protection, u8); 3] =
-    [(Protection::Authentication, 1), (Protection::Integrity, 2), (Protection::Privacy, 4)];
-
-/// Those bits, and how much the other side should wrap at once.
-pub(super) fn layer_choice(bits: u8) -> [u8; 4] {
-    [bits, 1, 0, 0]
-}
-
 pub(crate) enum Layer {
     Ticket {
         context: ryarn_kerberos::Context,

@@ -6,7 +6,6 @@
 pub(crate) mod client;
 mod connection;
 pub(crate) mod digest;
-mod frame;
 mod handshake;
 pub(crate) mod layer;
 mod service;
@@ -15,15 +14,15 @@ mod tests;
 
 use std::time::Duration;
 
+use ryarn_ipc::frame::PING;
+use ryarn_ipc::wire::MethodHeader;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use self::connection::{Connection, Ended, IO_TIMEOUT, bad_frame, late, take};
-use self::frame::{MAX_FRAME_BYTES, PING};
+use self::connection::{Connection, Ended, IO_TIMEOUT, MAX_FRAME_BYTES, bad_frame, late, take};
 pub(crate) use self::service::{Call, Identity, Service, invalid_token, reply};
 use crate::exception::{Class, Exception};
-use crate::wire::MethodHeader;
 
 /// More wait for their turn, within their deadline.
 static HANDSHAKES: Semaphore = Semaphore::const_new(1024);

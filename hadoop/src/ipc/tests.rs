@@ -6,14 +6,15 @@ use prost::Message;
 use ryarn_common::Time;
 use ryarn_common::token::{Key, Secret, Subject};
 use ryarn_config::Protection;
+use ryarn_ipc::frame::*;
+use ryarn_ipc::wire::{ConnectionContext, RequestHeader, ResponseHeader, Sasl, connection_context};
 use tokio::io::{DuplexStream, duplex};
 
-use super::frame::*;
 use super::handshake::MAX_HANDSHAKE_FRAME_BYTES;
 use super::*;
 use crate::exception::Answer;
 use crate::fuzz;
-use crate::wire::{self, ConnectionContext, RequestHeader, ResponseHeader, Sasl};
+use crate::wire;
 
 /// Echoes each call's body, and notes who made it.
 #[derive(Default)]
@@ -61,7 +62,7 @@ fn sasl(state: i32, token: Option<String>) -> Vec<u8> {
 /// What follows SASL: a context, a ping and one call.
 fn greeting_and_call() -> Vec<u8> {
     let context = ConnectionContext {
-        user: wire::connection_context::User { name: Some("ada".into()) },
+        user: connection_context::User { name: Some("ada".into()) },
         protocol: None,
     };
     let method = MethodHeader { method: "m".into(), protocol: "p".into(), version: 1 };

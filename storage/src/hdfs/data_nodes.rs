@@ -5,10 +5,11 @@ use std::io::{BufReader, Write};
 
 use anyhow::{Context, Result};
 use prost::Message;
+use ryarn_config::Protection;
 
 use super::blocks::LocatedBlock;
 use super::ipc::{dial, receive_delimited};
-use super::protection::{OF_BLOCKS, Protection};
+use super::protection::{self, OF_BLOCKS};
 use super::settings::HdfsSettings;
 
 const BEGIN_SASL: [u8; 4] = [0xde, 0xad, 0xbe, 0xef];
@@ -34,7 +35,7 @@ impl DataNodes {
                 continue;
             }
             if let Ok(best) = best_offer(&address) {
-                let checked = least.require_of(best, OF_BLOCKS);
+                let checked = protection::require(least, best, OF_BLOCKS);
                 checked.with_context(|| format!("the DataNode at {address}"))?;
             }
             self.0.insert(address);
@@ -55,7 +56,7 @@ fn best_offer(address: &str) -> Result<Option<Protection>> {
         .split('"')
         .take(1)
         .flat_map(|it| it.split(','))
-        .filter_map(Protection::of_quality)
+        .filter_map(protection::of_quality)
         .max())
 }
 

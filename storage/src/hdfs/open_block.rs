@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 use crc::{CRC_32_ISCSI, CRC_32_ISO_HDLC, Crc};
 use prost::Message;
+use ryarn_ipc::client::RemoteError;
 
 use super::blocks::{DataNodeId, Extent, LocatedBlock};
-use super::ipc::{Connection, RemoteError, dial, receive, receive_delimited};
+use super::ipc::{Connection, dial, receive, receive_delimited};
 use super::name_nodes::NameNodes;
 
 const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";

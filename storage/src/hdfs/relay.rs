@@ -13,17 +13,21 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use prost::Message;
+use ryarn_config::Protection;
+use ryarn_ipc::client::{RemoteError, message_in};
+use ryarn_ipc::frame::{INITIATE, LAYERS, NEGOTIATE, SASL, SUCCESS, frame};
+use ryarn_ipc::wire::{RequestHeader, ResponseHeader, Sasl};
 use ryarn_process::sockets;
 use ryarn_process::sync::lock;
 
-use super::ipc::{
-    RemoteError, decode_answer, decode_step, dial, fatal_answer, read_frame, receive, with_length,
-};
-use super::protection::{OF_CALLS, Protection};
+use super::ipc::{dial, read_frame, receive};
+use super::protection::{self, OF_CALLS};
 use super::settings::{HdfsSettings, name_service_for};
-use super::ticket::{INITIATE, NEGOTIATE, Sasl, TAKES_NO_TICKET};
+use super::ticket::TAKES_NO_TICKET;
 
-const SUCCESS: i32 = 0;
+/// The status of an answer with which a server ends a connection.
+const FATAL: i32 = 2;
 const GREETING_BYTES: usize = 7;
 /// The library tries the next NameNode after the first of these, and gives up after the second.
 const AWAY: &str = "org.apache.hadoop.ipc.StandbyException";
@@ -100,8 +104,10 @@ impl Relay {
         let server = match self.shake_hands(&mut client, &greeting) {
             Ok(server) => server,
             Err((class, error)) => {
-                let answer = fatal_answer(class, format!("{}: {error:#}", self.name_node));
-                return Ok(client.write_all(&with_length(&answer)?)?);
+                let (class, message) =
+                    (Some(class.into()), Some(format!("{}: {error:#}", self.name_node)));
+                let header = ResponseHeader { status: FATAL, class, message, ..Default::default() };
+                return Ok(client.write_all(&frame(&[&header.encode_length_delimited_to_vec()]))?);
             }
         };
         server.set_read_timeout(None)?;
@@ -123,7 +129,7 @@ impl Relay {
         greeting: &[u8],
     ) -> Result<TcpStream, (&'static str, anyhow::Error)> {
         let away = |error| (AWAY, error);
-        let pass_on = |to: &mut TcpStream, frame: &[u8]| Ok(to.write_all(&with_length(frame)?)?);
+        let pass_on = |to: &mut TcpStream, bytes: &[u8]| Ok(to.write_all(&frame(&[bytes]))?);
         let mut step = read_frame(client).map_err(away)?;
         let mut server = dial(&self.name_node).map_err(away)?;
         server.write_all(greeting).map_err(|it| away(it.into()))?;
@@ -141,12 +147,16 @@ impl Relay {
     }
 
     /// Whether the handshake ends with this answer. It fails unless the client may see the answer.
-    fn judge(&self, choice: &mut Choice, step: &[u8], answer: &[u8]) -> Result<bool> {
-        choice.note(decode_step(step)?);
-        let answer: Sasl = match decode_answer(answer) {
+    fn judge(&self, choice: &mut Choice, mut step: &[u8], answer: &[u8]) -> Result<bool> {
+        ensure!(
+            RequestHeader::decode_length_delimited(&mut step)?.call == SASL,
+            "SASL was cut short"
+        );
+        choice.note(Sasl::decode_length_delimited(step)?);
+        let answer = match message_in(answer) {
             // The library gives the connection up.
             Err(error) if error.is::<RemoteError>() => return Ok(true),
-            answer => answer?,
+            message => Sasl::decode(message?)?,
         };
         let offers_none =
             answer.state == NEGOTIATE && answer.auths.iter().any(|it| it.method == "SIMPLE");
@@ -158,7 +168,7 @@ impl Relay {
             // The library checks this proof only if there is one.
             let has_proof = choice.method != "TOKEN" || answer.token.is_some();
             ensure!(has_proof, "it has not proved that it knows the token");
-            self.least.require_of(choice.protection, OF_CALLS)?;
+            protection::require(self.least, choice.protection, OF_CALLS)?;
         }
         Ok(answer.state == SUCCESS)
     }
@@ -187,7 +197,7 @@ impl Choice {
 fn chosen_with_a_token(response: &[u8]) -> Option<Protection> {
     let mut mentions = str::from_utf8(response).ok()?.split(",qop=").skip(1);
     let quality = mentions.next()?.split(',').next()?;
-    Protection::of_quality(quality).filter(|_| mentions.next().is_none())
+    protection::of_quality(quality).filter(|_| mentions.next().is_none())
 }
 
 /// The last step is four bytes, signed but not encrypted, of which the first is the choice.
@@ -199,20 +209,18 @@ fn chosen_with_a_ticket(wrapped: &[u8]) -> Option<Protection> {
         [0x60, .., padding] => wrapped.len().checked_sub(4 + usize::from(*padding))?,
         _ => return None,
     };
-    Protection::ALL.into_iter().find(|it| wrapped.get(at) == Some(&it.bit()))
+    LAYERS.into_iter().find(|it| wrapped.get(at) == Some(&it.1)).map(|it| it.0)
 }
 
 #[cfg(test)]
 mod tests {
-    use prost::Message;
+    use ryarn_ipc::wire::sasl::Auth;
 
     use super::*;
-    use crate::hdfs::ticket::Offer;
     use crate::{Access, Storage};
 
     fn sasl(state: i32, method: &str, token: Option<&[u8]>) -> Vec<u8> {
-        let mut offer = Offer::default();
-        offer.method = method.into();
+        let offer = Auth { method: method.into(), ..Auth::default() };
         let auths = Vec::from_iter((!method.is_empty()).then_some(offer));
         Sasl { state, token: token.map(Into::into), auths }.encode_length_delimited_to_vec()
     }
@@ -255,7 +263,7 @@ mod tests {
         let name_node = thread::spawn(move || {
             let mut stream = listener.accept().unwrap().0;
             receive(&mut stream, GREETING_BYTES).and_then(|_| read_frame(&mut stream)).unwrap();
-            stream.write_all(&with_length(&first).unwrap()).unwrap();
+            stream.write_all(&frame(&[&first])).unwrap();
             read_frame(&mut stream).is_ok()
         });
         let mut access = Access::default();

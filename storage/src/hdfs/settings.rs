@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use ryarn_config::Protection;
 use ryarn_site::SiteFiles;
 
-use super::protection::{OF_BLOCKS, OF_CALLS, Protection};
+use super::protection::{self, OF_BLOCKS, OF_CALLS};
 use crate::access::{AUTHENTICATION, FALLBACK, HdfsAccess, has_kerberos, is_for_hdfs};
 use crate::{Access, values};
 
@@ -72,7 +73,7 @@ impl HdfsSettings {
             count.with_context(|| format!("{key} is `{text}`; give it a number, 1 or more"))
         });
         let block_size = get("dfs.blocksize").or(get("dfs.block.size"));
-        let least = |key| get(key).map(|(key, list)| Protection::least(key, list)).transpose();
+        let least = |key| get(key).map(|(key, list)| protection::least(key, list)).transpose();
         Ok(Self {
             server,
             name_nodes,

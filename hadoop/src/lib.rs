@@ -23,7 +23,6 @@ mod services;
 #[doc(hidden)]
 pub mod shuffle;
 mod submission;
-mod trust;
 mod view;
 #[allow(unreachable_pub, reason = "the generated types are all `pub`")]
 mod wire;

@@ -15,11 +15,10 @@ use reqwest::{Client, Response, redirect};
 use ryarn_common::Time;
 use serde_json::Value;
 
-use crate::client_conf::{Cluster, NAME_SERVICE};
+use crate::client_conf::{Certificates, Cluster, NAME_SERVICE};
 use crate::credentials::{
     Credentials, SECURE_STAGING_SERVICE, STAGING_SERVICE, SWEBHDFS_KIND, WEBHDFS_KIND,
 };
-use crate::trust::Certificates;
 
 /// How long no server may answer, as in a failover, before the container fails.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(90);

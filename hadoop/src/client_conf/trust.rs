@@ -11,30 +11,60 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use ryarn_common::Digest;
 use ryarn_process::home::{env_var, write_private};
-use serde::{Deserialize, Serialize};
 
+use super::cluster::Tls;
+use super::site::Site;
+
+/// It names a container's trust store. Spark brings its submitter's configuration along, whose path
+/// means nothing on a node.
+pub(crate) const TRUST_STORE_VARIABLE: &str = "RYARN_TRUST_STORE";
+pub(crate) const TRUST_STORE_FILE: &str = "ryarn-trust.jks";
+const TRUST_KEYS: &str = "ssl.client.truststore.";
+/// In a container's folder. Its configuration is in `conf` there.
+pub(crate) const OWN_FOLDER: &str = ".hadoop";
 /// Java wants one, though a trust store holds no secret.
-pub(crate) const PASSWORD: &str = "changeit";
+const PASSWORD: &str = "changeit";
 const PASSWORD_VARIABLE: &str = "KEYTOOL_PASSWORD";
 
 pub(crate) type Certificates = Vec<CertificateDer<'static>>;
 
-/// What Hadoop's clients and containers must know of a cluster that has TLS.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Tls {
-    /// The certificates that vouch for the daemons, in PEM.
-    pub authority: String,
-    /// False if the operator has allowed Hadoop's plain protocols.
-    pub is_required: bool,
+pub(super) fn trust_settings(location: &str) -> [(String, String); 3] {
+    let settings = [("location", location), ("type", "jks"), ("password", PASSWORD)];
+    settings.map(|(key, value)| (format!("{TRUST_KEYS}{key}"), value.into()))
 }
 
-pub(crate) fn certificates_in(pem: &[u8]) -> Certificates {
+/// The store's path is relative, because a task runs in its container's folder on any node.
+pub(crate) fn trust_of_tasks() -> [(String, String); 3] {
+    trust_settings(&format!("{OWN_FOLDER}/conf/{TRUST_STORE_FILE}"))
+}
+
+/// The cluster's authority, and those that the site's own `ssl` settings trust.
+pub(super) fn certificates(tls: &Tls, ssl: &Site, has_base: bool, cache: &Path) -> Certificates {
+    let own = |key: &str| ssl.get(&format!("{TRUST_KEYS}{key}")).map(|it| it.trim());
+    let mut trusted = certificates_in(tls.authority.as_bytes());
+    // Sites often name a store that they never made.
+    match own("location").map(Path::new).filter(|it| it.is_file()) {
+        Some(store) => match of_site(store, own("password"), cache) {
+            Ok(certificates) => trusted.extend(certificates),
+            Err(error) => eprintln!(
+                "ryarn: cannot read {}, so only this cluster's servers are trusted: {error:#}",
+                store.display()
+            ),
+        },
+        // Without a store, Java would trust the site's other servers by the system's.
+        None if has_base => trusted.extend(rustls_native_certs::load_native_certs().certs),
+        None => {}
+    }
+    trusted
+}
+
+fn certificates_in(pem: &[u8]) -> Certificates {
     CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
 /// The certificates in a site's own trust store. Only Java reads every kind of those, and it is slow
 /// to start, so its answer is kept in the folder `cache`.
-pub(crate) fn of_site(store: &Path, password: Option<&str>, cache: &Path) -> Result<Certificates> {
+fn of_site(store: &Path, password: Option<&str>, cache: &Path) -> Result<Certificates> {
     let listing = cache.join(format!("{}.pem", Digest::of(&std::fs::read(store)?)));
     if !listing.exists() {
         let home = env_var("JAVA_HOME").map(|it| Path::new(&it).join("bin")).unwrap_or_default();
@@ -51,7 +81,7 @@ pub(crate) fn of_site(store: &Path, password: Option<&str>, cache: &Path) -> Res
 }
 
 /// A trust store in the format JKS, which every version of Java reads.
-pub(crate) fn java_store(certificates: &Certificates) -> Vec<u8> {
+pub(super) fn java_store(certificates: &Certificates) -> Vec<u8> {
     const MAGIC: u32 = 0xfeed_feed;
     const VERSION: u32 = 2;
     const TRUSTED_CERTIFICATE: u32 = 2;

@@ -1,9 +1,11 @@
 //! ryarn's reports in Hadoop's terms, for IPC, REST and the `yarn` command alike.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Local, TimeZone};
 use ryarn_common::{
     AppReport, AppState, AttemptId, AttemptReport, ContainerReport, ContainerState, NodeReport,
-    NodeState, QueueReport, Resources, Time, Vcores, format_labels, gib,
+    NodeState, PartitionReport, QueueReport, Resources, Time, Vcores, format_labels, gib,
 };
 
 /// The release whose dialect this is. Clients choose their features by it.
@@ -132,6 +134,15 @@ pub(crate) fn container_state(container: &ContainerReport) -> &'static str {
 /// As a label expression names them: `ssd`, `zone=a`.
 pub(crate) fn node_labels(node: &NodeReport) -> Vec<String> {
     items(&format_labels(&node.labels)).map(String::from).collect()
+}
+
+/// Each label, and whether it keeps other work off its nodes, as only a partition can.
+pub(crate) fn cluster_labels<'a>(
+    nodes: impl IntoIterator<Item = &'a NodeReport>,
+    partitions: &[PartitionReport],
+) -> BTreeMap<String, bool> {
+    let plain = nodes.into_iter().flat_map(node_labels).map(|it| (it, false));
+    plain.chain(partitions.iter().map(|it| (it.name.clone(), it.exclusive))).collect()
 }
 
 /// Only a node that takes no work has something to report.

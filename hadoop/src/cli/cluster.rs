@@ -1,7 +1,5 @@
 //! `yarn cluster`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use ryarn_client::Client;
 
@@ -20,15 +18,9 @@ pub(super) const SYNTAX: Syntax = Syntax {
     ],
 };
 
-/// Each label, and whether it keeps other work off its nodes.
-async fn labels(client: &Client) -> Result<BTreeMap<String, bool>> {
-    let (nodes, partitions) = (client.nodes().await?, client.partitions().await?);
-    let plain = nodes.iter().flat_map(view::node_labels).map(|it| (it, false));
-    Ok(plain.chain(partitions.into_iter().map(|it| (it.name, it.exclusive))).collect())
-}
-
 pub(super) async fn run(client: &Client) -> Result<u8> {
     let describe = |(name, is_exclusive)| format!("<{name}:exclusivity={is_exclusive}>");
-    let labels: Vec<_> = labels(client).await?.into_iter().map(describe).collect();
+    let labels = view::cluster_labels(&client.nodes().await?, &client.partitions().await?);
+    let labels: Vec<_> = labels.into_iter().map(describe).collect();
     say(format!("Node Labels: {}", labels.join(","))).map(|()| DONE)
 }

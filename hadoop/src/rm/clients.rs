@@ -1,6 +1,6 @@
 //! ApplicationClientProtocol.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use ryarn_common::{
@@ -210,15 +210,11 @@ fn period(from: Option<i64>, to: Option<i64>) -> Option<RangeInclusive<Time>> {
     from.or(to).map(|_| time(from.unwrap_or(0))..=time(to.unwrap_or(i64::MAX)))
 }
 
-/// A label that is no partition keeps nothing off its nodes.
 fn labels(cluster: &Cluster, partitions: &[PartitionReport]) -> Labels {
-    let plain = cluster.nodes.values().flat_map(view::node_labels);
-    let names: BTreeSet<_> = plain.chain(partitions.iter().map(|it| it.name.clone())).collect();
-    let label = |name: &String| labels::Label {
-        name: name.clone(),
-        exclusive: partitions.iter().any(|it| it.exclusive && it.name == *name),
-    };
-    Labels { labels: names.iter().map(label).collect(), names: names.into_iter().collect() }
+    let all = view::cluster_labels(cluster.nodes.values(), partitions);
+    let names = all.keys().cloned().collect();
+    let labels = all.into_iter().map(|(name, exclusive)| labels::Label { name, exclusive });
+    Labels { labels: labels.collect(), names }
 }
 
 fn nodes_to_labels(cluster: &Cluster) -> NodesToLabels {

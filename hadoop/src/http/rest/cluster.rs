@@ -208,8 +208,7 @@ fn by_label(nodes: &[NodeReport]) -> BTreeMap<String, Vec<&str>> {
 
 pub(super) async fn labels(State(api): State<Api>) -> Answer {
     let (nodes, partitions) = (api.nodes().await?, api.partitions().await?);
-    let mut found = by_label(&nodes);
-    partitions.iter().for_each(|it| _ = found.entry(it.name.clone()).or_default());
+    let found = view::cluster_labels(&nodes, &partitions);
     Ok(Json(as_from_xml(label_list(&partitions, found.into_keys()))))
 }
 

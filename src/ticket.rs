@@ -23,9 +23,7 @@ struct Answer {
 
 /// Asks each of the ResourceManagers in turn.
 pub(crate) async fn trade(addresses: &str, principal: &str) -> Result<Secret> {
-    // reqwest wants a provider even for plain HTTP. This fails only if there is one.
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, which is not used here")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    ryarn_process::tls::install_provider();
     let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(TIMEOUT);
     let (client, mut causes) =
         (client.redirect(reqwest::redirect::Policy::none()).build()?, Vec::new());

@@ -45,12 +45,7 @@ enum Proof {
 impl Session {
     /// Without TLS the system's certificates are not read, which takes longer than a whole job.
     fn new(has_tls: bool) -> Result<Self> {
-        // This fails only if there is a provider already.
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, which few registries have"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        ryarn_process::tls::install_provider();
         let builder = Client::builder().referer(false).user_agent("ryarn");
         let builder = builder.connect_timeout(MAX_SILENCE).read_timeout(MAX_SILENCE);
         let builder =

@@ -65,9 +65,7 @@ impl S3Settings<'_> {
     /// A client for most calls, and one for those that make an object.
     pub(crate) fn clients(&self) -> Result<(AmazonS3, AmazonS3)> {
         self.refuse_unsupported()?;
-        // It fails only if the program has chosen a provider already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        ryarn_process::tls::install_provider();
         let retry = RetryConfig { max_retries: 6, ..RetryConfig::default() };
         let mut builder = AmazonS3Builder::new().with_bucket_name(self.bucket).with_retry(retry);
         builder = builder.with_request_payer(self.is("requester.pays.enabled", "true"));

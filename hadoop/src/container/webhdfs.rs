@@ -119,9 +119,7 @@ impl WebHdfs<'_> {
 
 /// It follows one redirect, to a DataNode. It names no referrer, since that URL holds the token.
 fn client(trusted: Option<&Certificates>) -> Result<Client> {
-    // This fails only if there is a provider already.
-    #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    ryarn_process::tls::install_provider();
     let roots = trusted.into_iter().flatten().flat_map(|it| reqwest::Certificate::from_der(it));
     let builder = Client::builder().tls_certs_only(roots).https_only(trusted.is_some());
     let builder = builder.no_proxy().referer(false);

@@ -10,5 +10,6 @@ pub mod sockets;
 pub mod stdio;
 pub mod supervisor;
 pub mod sync;
+pub mod tls;
 
 pub use clock::Clock;

@@ -26,7 +26,7 @@ pub(crate) use container::{ContainerOptions, secret_name};
 pub(crate) use delivery::Tasks;
 pub(crate) use destination::Destination;
 pub(crate) use options::{
-    JobOptions, key_value, memory, named_amount, parse_gpus, path_and_name, ship, timeout,
+    JobOptions, key_value, memory, named_amount, path_and_name, ship, timeout,
 };
 pub(crate) use presenter::Presenter;
 pub(crate) use private::PrivateCluster;

@@ -9,7 +9,7 @@ use ryarn_client::{
     AppSpec, ApplicationId, AutoSize, Client, FileKind, LaunchSpec, Priority, Resources,
     ShippedFile, Size, Vcores, gib,
 };
-use ryarn_common::{Constraint, parse_duration};
+use ryarn_common::{Constraint, parse_duration, parse_gpus};
 use ryarn_storage::{Access, Location, Storage};
 use tempfile::TempDir;
 
@@ -129,25 +129,10 @@ pub(crate) fn named_amount(text: &str) -> Result<(String, u64)> {
 fn wanted_resource(text: &str) -> Result<Resources> {
     let (mut wanted, (name, amount)) = (Resources::default(), key_value(text)?);
     if name.eq_ignore_ascii_case(Resources::GPU) {
-        return Ok(wanted.with_milli_gpus(parse_gpus(&amount)?));
+        return Ok(wanted.with_milli_gpus(parse_gpus(&amount).map_err(anyhow::Error::msg)?));
     }
     wanted.named.extend([named_amount(text)?]);
     Ok(wanted)
-}
-
-/// A whole number of GPUs or a part of one, in thousandths.
-pub(crate) fn parse_gpus(text: &str) -> Result<u64> {
-    let count = text.trim().parse::<f64>().ok().filter(|it| (0.0..=1e6).contains(it));
-    let count =
-        count.context("write a number of GPUs, such as gpu=1, or a part, such as gpu=0.5")?;
-    match (count * 1000.0).round() as u64 {
-        0 if count > 0.0 => bail!("the least part of a GPU is 0.001"),
-        thousandths if thousandths > 1000 && thousandths % 1000 > 0 => bail!(
-            "a container has whole GPUs or a part of one; ask for {} or for less than 1",
-            count.ceil()
-        ),
-        thousandths => Ok(thousandths),
-    }
 }
 
 /// Splits `PATH#NAME`. A path that exists is taken whole, whatever it holds.

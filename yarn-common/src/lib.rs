@@ -65,7 +65,7 @@ pub use state::{
 };
 pub use text::{ParseError, decode_text, decode_text_as, escape_json, printable};
 pub use time::Time;
-pub use units::{Size, Vcores, format_duration, gib, mib, parse_duration};
+pub use units::{Size, Vcores, format_duration, gib, mib, parse_duration, parse_gpus};
 #[doc(hidden)]
 pub use {
     names::{ReplicaFields, ServiceReportFields},

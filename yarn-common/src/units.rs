@@ -142,6 +142,20 @@ impl fmt::Display for Vcores {
 const TIME_UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
+/// A whole number of GPUs or a part of one, in thousandths.
+pub fn parse_gpus(text: &str) -> Result<u64, String> {
+    let count = text.trim().parse::<f64>().ok().filter(|it| (0.0..=1e6).contains(it));
+    let count = count.ok_or("write a number of GPUs, such as gpu=1, or a part, such as gpu=0.5")?;
+    match (count * 1000.0).round() as u64 {
+        0 if count > 0.0 => Err("the least part of a GPU is 0.001".into()),
+        thousandths if thousandths > 1000 && thousandths % 1000 > 0 => Err(format!(
+            "a container has whole GPUs or a part of one; ask for {} or for less than 1",
+            count.ceil()
+        )),
+        thousandths => Ok(thousandths),
+    }
+}
+
 /// Reads `90s`, `5m`, `250ms`, `1.5h`, `7d` or `1h30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
     let is_number = |it: char| it.is_ascii_digit() || it == '.';

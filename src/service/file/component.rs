@@ -145,7 +145,7 @@ fn read_room(table: &Table, tag: &str, component: &mut Component, is_alloc: bool
         }
         if name == Resources::GPU {
             let thousandths =
-                crate::job::parse_gpus(entry.text()?).map_err(|it| entry.error(it))?;
+                ryarn_common::parse_gpus(entry.text()?).map_err(|it| entry.error(it))?;
             *size = std::mem::take(size).with_milli_gpus(thousandths);
             continue;
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ryarn_common::{
     AppSpec, AutoSize, Constraint, Digest, FileKind, Labels, LaunchSpec, Ports, Program, Resources,
-    ShippedFile, Size, Vcores, decode_text, parse_duration,
+    ShippedFile, Size, Vcores, decode_text, parse_duration, parse_gpus,
 };
 use ryarn_resourcemanager::api::{Api, Caller, Refusal};
 use ryarn_shell::{ITEMS_FILE, Job, KIND, MASTER, MAX_ITEM_BYTES};
@@ -215,20 +215,20 @@ impl JobRequest {
         if size.memory.mib() == 0 {
             return Err(wrong("memory", "no process can start in that; ask for at least 1M"));
         }
+        let unfit = || {
+            wrong("resources", "write names with whole numbers, or a part of one GPU, such as 0.5")
+        };
         for (name, amount) in &self.resources {
             let is_whole = amount.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(amount);
             size = match name.to_ascii_lowercase().as_str() {
                 "memory" | "vcores" | "disk" => {
                     return Err(wrong("resources", format!("`{name}` is a field of its own")));
                 }
-                Resources::GPU if (0.001..1.0).contains(amount) => {
-                    size.with_milli_gpus((amount * 1000.0).round() as u64)
+                Resources::GPU => {
+                    size.with_milli_gpus(parse_gpus(&amount.to_string()).map_err(|_| unfit())?)
                 }
                 name if is_whole && Constraint::is_word(name) => size.with(name, *amount as u64),
-                _ => {
-                    let rule = "write names with whole numbers, or a part of one GPU, such as 0.5";
-                    return Err(wrong("resources", rule));
-                }
+                _ => return Err(unfit()),
             };
         }
         Ok(size)

@@ -8,6 +8,9 @@ use crate::{
     ApplicationId, Ask, AutoSize, Labels, LaunchSpec, Placement, Priority, Resources, ShippedFile,
 };
 
+/// The type of the applications whose tasks are numbered: the jobs of `ryarn run`.
+pub const NUMBERED_KIND: &str = "shell";
+
 /// What to run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -35,7 +35,7 @@ mod time;
 pub mod token;
 mod units;
 
-pub use application::{AppSpec, AppState, FinalStatus};
+pub use application::{AppSpec, AppState, FinalStatus, NUMBERED_KIND};
 pub use ask::{Ask, Placement};
 pub use constraint::{Constraint, Domain};
 pub use exit::{Exit, ExitStatus};

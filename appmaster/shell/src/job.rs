@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// The file in the master's folder that holds the items, one a line.
 pub const ITEMS_FILE: &str = "items";
 /// The application's type.
-pub const KIND: &str = "shell";
+pub const KIND: &str = ryarn_common::NUMBERED_KIND;
 /// The word with which a node starts the master. Stored applications hold it.
 pub const MASTER: &str = "shell-master";
 pub const MAX_TASKS: u32 = 10_000_000;

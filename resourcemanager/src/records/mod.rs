@@ -29,6 +29,7 @@ pub(crate) use keys::{
 pub(crate) use kinds::{Stored, Write};
 pub(crate) use machine::MachineRecord;
 pub(crate) use revocations::{Holder, Revocations};
+pub(crate) use ryarn_common::NUMBERED_KIND;
 use ryarn_common::protocol::NodeInfo;
 use ryarn_common::token::Key;
 use ryarn_common::{
@@ -42,7 +43,7 @@ pub(crate) use staged::StagedRecord;
 pub use staged::{Staged, StagedPath};
 pub(crate) use state::{NetworkRecord, Sealed, SecretRecord, VolumeRecord};
 pub use task_page::{TaskPage, TaskRow, TaskState};
-pub(crate) use tasks::{NUMBERED_KIND, TaskVerdicts, verdict_of};
+pub(crate) use tasks::{TaskVerdicts, verdict_of};
 pub use workflows::ScheduleName;
 pub(crate) use workflows::{ProgressRecord, RerunRecord, ScheduleRecord, Warrant};
 

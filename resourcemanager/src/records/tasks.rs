@@ -11,9 +11,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::task_page::TaskState;
 
-/// The type of the applications whose tasks are numbered: the jobs of `ryarn run`.
-pub(crate) const NUMBERED_KIND: &str = "shell";
-
 /// It is stored in Roaring's portable format, in base64.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Indexes(RoaringBitmap);

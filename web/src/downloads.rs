@@ -25,13 +25,11 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::answer::{Answer, answer, parse};
+use crate::answer::{Answer, Sender, answer, parse, streamed};
 use crate::linked::without_prompt;
 use crate::log::{Indexes, Log, LogFile};
 
 const LIFETIME: Duration = Duration::from_secs(60);
-
-type Sender = mpsc::Sender<Result<Bytes, Refusal>>;
 
 pub(crate) struct Downloads(pub(crate) Arc<Indexes>);
 
@@ -99,7 +97,7 @@ pub(crate) async fn grant(
     answer(json!({ "token": token.expose() }))
 }
 
-fn attachment(name: &str, content: mpsc::Receiver<Result<Bytes, Refusal>>) -> Response {
+fn attachment(name: &str, content: Body) -> Response {
     let name = utf8_percent_encode(name, NON_ALPHANUMERIC);
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".into()),
@@ -107,7 +105,7 @@ fn attachment(name: &str, content: mpsc::Receiver<Result<Bytes, Refusal>>) -> Re
         // The usual policy's sandbox would forbid the download.
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'".into()),
     ];
-    (headers, Body::from_stream(ReceiverStream::new(content))).into_response()
+    (headers, content).into_response()
 }
 
 async fn log_file(
@@ -122,17 +120,13 @@ async fn log_file(
         return Err(Refusal::Denied(format!("{container} is not of {app}")));
     }
     let log = Log::open(api, caller, &indexes, parse(&node)?, container).await?;
-    let (file, (out, content)) = (log.file(&name).await?, mpsc::channel(1));
+    let file = log.file(&name).await?;
     let unnamed_loss = if file.is_whole_output() { 0 } else { log.list().await?.unnamed_loss };
-    tokio::spawn(async move {
-        if let Err(refusal) = copy_log(&file, unnamed_loss, &out).await {
-            let _ = out.send(Err(refusal)).await;
-        }
-    });
+    let content = streamed(|out| copy_log(file, unnamed_loss, out));
     Ok(attachment(&format!("{container}-{name}.log"), content))
 }
 
-async fn copy_log(file: &LogFile, unnamed_loss: u64, out: &Sender) -> Result<(), Refusal> {
+async fn copy_log(file: LogFile, unnamed_loss: u64, out: Sender) -> Result<(), Refusal> {
     let mark = async |bytes: u64, what: &str| {
         if bytes > 0 {
             let line =
@@ -182,7 +176,7 @@ async fn outputs(
         }
     });
     let name = task.map_or(format!("{id}-outputs.tar"), |it| format!("{id}-outputs-{it}.tar"));
-    Ok(attachment(&name, content))
+    Ok(attachment(&name, Body::from_stream(ReceiverStream::new(content))))
 }
 
 fn add_folder(

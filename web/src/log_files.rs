@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{Uri, header};
@@ -22,10 +22,8 @@ use ryarn_resourcemanager::web::Site;
 use ryarn_resourcemanager::web::outputs::{LogFiles, Outputs, Wanted};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
-use crate::answer::{Answer, parse};
+use crate::answer::{Answer, parse, streamed};
 use crate::linked;
 
 /// A container's output can name any number of files.
@@ -70,7 +68,7 @@ impl Site for ContainerLogs {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Place {
+struct Place {
     container: String,
     #[serde(default)]
     file: String,
@@ -123,39 +121,28 @@ impl Folder {
     }
 
     /// The stream ends with an error if the part is no longer all there.
-    async fn read(
-        &self,
-        name: String,
-        part: Range<u64>,
-        missing: u64,
-    ) -> Result<ReceiverStream<Result<Vec<u8>, Refusal>>, Refusal> {
-        let (mut files, (out, stream)) = (self.open(Some(&name)).await?, mpsc::channel(1));
-        tokio::spawn(async move {
-            let copy = async {
-                let (mut at, moved) = (0, "the log was rotated while it was read; try again");
-                while at < part.end && !out.is_closed() {
-                    let pieces = files.next().await?;
-                    let has_moved = missing < files.missing.values().sum();
-                    let pieces =
-                        pieces.filter(|_| !has_moved).ok_or(Refusal::Conflict(moved.into()))?;
-                    for (_, piece) in pieces.into_iter().filter(|(_, it)| it.name == name) {
-                        let length = piece.data.len() as u64;
-                        let [from, to] =
-                            [part.start, part.end].map(|it| it.saturating_sub(at).min(length));
-                        at += length;
-                        if from < to {
-                            let _ =
-                                out.send(Ok(piece.data[from as usize..to as usize].into())).await;
-                        }
+    async fn read(&self, name: String, part: Range<u64>, missing: u64) -> Result<Body, Refusal> {
+        let mut files = self.open(Some(&name)).await?;
+        Ok(streamed(|out| async move {
+            let (mut at, moved) = (0, "the log was rotated while it was read; try again");
+            while at < part.end && !out.is_closed() {
+                let pieces = files.next().await?;
+                let has_moved = missing < files.missing.values().sum();
+                let pieces =
+                    pieces.filter(|_| !has_moved).ok_or(Refusal::Conflict(moved.into()))?;
+                for (_, piece) in pieces.into_iter().filter(|(_, it)| it.name == name) {
+                    let length = piece.data.len() as u64;
+                    let [from, to] =
+                        [part.start, part.end].map(|it| it.saturating_sub(at).min(length));
+                    at += length;
+                    if from < to {
+                        let data = Bytes::from(piece.data).slice(from as usize..to as usize);
+                        let _ = out.send(Ok(data)).await;
                     }
                 }
-                Ok(())
-            };
-            if let Err(refusal) = copy.await {
-                let _ = out.send(Err(refusal)).await;
             }
-        });
-        Ok(ReceiverStream::new(stream))
+            Ok(())
+        }))
     }
 }
 
@@ -218,7 +205,7 @@ async fn read(
         (header::CONTENT_LENGTH.as_str(), (part.end - part.start).to_string()),
         (MISSING_BYTES, missing.to_string()),
     ];
-    Ok((headers, Body::from_stream(folder.read(file, part, missing).await?)).into_response())
+    Ok((headers, folder.read(file, part, missing).await?).into_response())
 }
 
 fn length_of(name: &str, lengths: &BTreeMap<String, u64>) -> Result<u64, Refusal> {

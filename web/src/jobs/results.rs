@@ -15,11 +15,9 @@ use ryarn_common::{ContainerReport, Exit, TaskOutputs};
 use ryarn_resourcemanager::api::{Api, Caller, Refusal};
 use ryarn_resourcemanager::web::outputs::{Outputs, Wanted};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
-use tokio_stream::wrappers::ReceiverStream;
 
-use crate::answer::{Answer, parse};
+use crate::answer::{Answer, parse, streamed};
 
 /// Each task's run that counts, which is a successful one, or else its latest.
 pub(super) async fn tasks(
@@ -77,28 +75,19 @@ pub(super) async fn read_log(
     let start = LogCursor { container: parse(&container)?, stream: parse(&stream)?, offset: 0 };
     let id = start.container.application();
     let mut log = Outputs::open((&api, &caller), id, parse(&node)?, Wanted::Output(start)).await?;
-    let (out, pieces) = mpsc::channel(1);
-    tokio::spawn(async move {
-        let copy = async {
-            let mut at = 0;
-            while let Some(chunks) = log.next().await?.filter(|_| !out.is_closed()) {
-                for chunk in chunks {
-                    if chunk.offset != at {
-                        return Err(Refusal::Conflict(
-                            "a part of the log is no longer kept".into(),
-                        ));
-                    }
-                    at += chunk.data.len() as u64;
-                    let _ = out.send(Ok(chunk.data)).await;
+    Ok(streamed(|out| async move {
+        let mut at = 0;
+        while let Some(chunks) = log.next().await?.filter(|_| !out.is_closed()) {
+            for chunk in chunks {
+                if chunk.offset != at {
+                    return Err(Refusal::Conflict("a part of the log is no longer kept".into()));
                 }
+                at += chunk.data.len() as u64;
+                let _ = out.send(Ok(chunk.data)).await;
             }
-            Ok(())
-        };
-        if let Err(refusal) = copy.await {
-            let _ = out.send(Err(refusal)).await;
         }
-    });
-    Ok(Body::from_stream(ReceiverStream::new(pieces)))
+        Ok(())
+    }))
 }
 
 pub(super) async fn list_outputs(

@@ -162,7 +162,7 @@ async fn outputs(
     }
     let ((out, content), runtime) = (mpsc::channel(1), tokio::runtime::Handle::current());
     // A thread of its own, since a slow reader would hold one of the few that do the disk's work.
-    std::thread::spawn(move || {
+    let pack = move || {
         let mut archive =
             tar::Builder::new(BufWriter::with_capacity(64 << 10, Outlet(out.clone())));
         let packed = tasks.into_iter().try_for_each(|it| {
@@ -174,7 +174,9 @@ async fn outputs(
         {
             let _ = out.blocking_send(Err(Refusal::Internal(error.to_string())));
         }
-    });
+    };
+    let spawned = std::thread::Builder::new().spawn(pack);
+    spawned.map_err(|error| Refusal::Busy(format!("cannot start a thread: {error}; try again")))?;
     let name = task.map_or(format!("{id}-outputs.tar"), |it| format!("{id}-outputs-{it}.tar"));
     Ok(attachment(&name, Body::from_stream(ReceiverStream::new(content))))
 }

@@ -5,7 +5,6 @@
 
 use ryarn_common::{Band, ContainerId};
 
-use super::notices::notice;
 use super::victims::Ground;
 use crate::amounts::{Amounts, GPU};
 use crate::ledger::{Count, Ledger, Resident};
@@ -98,5 +97,5 @@ pub(crate) fn notice(
     let is_lent =
         ledger.containers()[victim].tenure.borrowed && ledger.group_of(taker).id.band.is_prod();
     let ground = if is_lent { Ground::Borrowed } else { Ground::Band };
-    notice(ledger, ledger.requests()[taker].group, victim, ground)
+    super::notices::notice(ledger, ledger.requests()[taker].group, victim, ground)
 }

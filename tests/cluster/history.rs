@@ -173,8 +173,8 @@ fn it_comes_back_with_records_cut_short_and_a_queue_removed() {
     assert_eq!(user.run("rmadmin damaged").ok(), "");
 
     kill_the_resourcemanager(&user);
-    damage(&user, ["", "cluster"], |value| value.replace(r#""version":1"#, r#""version":2"#));
-    user.run("cluster start").fails(1, &["it has format 2", "upgrade ryarn"]);
+    damage(&user, ["", "cluster"], |value| value.replace(r#""version":2"#, r#""version":3"#));
+    user.run("cluster start").fails(1, &["it has format 3", "upgrade ryarn"]);
 }
 
 #[test]

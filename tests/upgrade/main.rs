@@ -50,6 +50,12 @@ fn upgrade_under_work(flags: &str) {
     until("the old keepers have gone", || !old_keepers.iter().any(|it| is_alive(*it)));
     assert_eq!(site.user.run("rmadmin damaged").ok(), "");
     site.user.run("doctor").ok();
+
+    // It would set aside the kinds of record that it does not know.
+    site.user.run("cluster stop").ok();
+    site.old("cluster start").fails(1, &["it has format 2", "upgrade ryarn"]);
+    site.installed("cluster start").ok();
+    assert_eq!(site.user.run("rmadmin damaged").ok(), "");
 }
 
 #[test]

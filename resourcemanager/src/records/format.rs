@@ -4,7 +4,9 @@ use anyhow::{Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+/// Raise it with each release that stores what an earlier one must not ignore, such as a new kind of
+/// record. A record of version 2 has the form of version 1.
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {

@@ -124,8 +124,13 @@ fn a_large_record_changes_at_one_stroke_and_leaves_no_parts() {
 }
 
 #[test]
-fn format_1_opens() {
+fn formats_1_and_2_open() {
     let fixture = include_str!("../../fixtures/store-1.tsv");
+    assert_opens(fixture);
+    assert_opens(&fixture.replace("\t{\"version\":1,", "\t{\"version\":2,"));
+}
+
+fn assert_opens(fixture: &str) {
     let records: Vec<_> = fixture.lines().filter_map(|it| it.split_once('\t')).collect();
     let mut records = MemoryStore::holding(&records).open();
     let stored = records.load().unwrap();
@@ -174,8 +179,8 @@ fn a_damaged_record_is_set_aside_but_a_newer_one_stops_the_start_and_nothing_mov
     assert_eq!(store.open().damaged().unwrap(), [damaged.0]);
     assert!(store.contents().values().any(|it| it == damaged.1.as_bytes()));
 
-    let mut records = MemoryStore::holding(&[damaged, (key, r#"{"version":2,"value":[]}"#)]).open();
-    assert!(format!("{:#}", records.load().unwrap_err()).contains("it has format 2"));
+    let mut records = MemoryStore::holding(&[damaged, (key, r#"{"version":3,"value":[]}"#)]).open();
+    assert!(format!("{:#}", records.load().unwrap_err()).contains("it has format 3"));
     assert!(records.is_flushed());
     let both = MemoryStore::holding(&[("cluster", "{"), ("cluster-copy", "{")]);
     assert!(both.open().load().unwrap_err().to_string().contains("rmadmin import --replace"));

@@ -63,7 +63,7 @@ fn a_newer_changed_or_cut_file_is_refused_and_nothing_is_written() {
     let site = Site::new(MemoryStore::default());
     for (old, new, says) in [
         ("ryarn-state 1", "ryarn-state 2", "it has format 2"),
-        (r#""version":1"#, r#""version":2"#, "it has format 2"),
+        (r#""version":1"#, r#""version":3"#, "it has format 3"),
         ("crunch", "crunsh", "its checksum is wrong"),
         ("\n", "\r\n", "byte for byte"),
         ("ryarn-state", "<html>", "it is not a file from"),

@@ -67,11 +67,14 @@ enum Action {
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    if let Action::Join(args) = args.action {
+        return setup::join(args, global).await.map(|()| ExitCode::SUCCESS);
+    }
     // Its lock is for all of these.
     let (mut cluster, home) = (LocalCluster::open()?, Home::find()?);
     match (args.action, Machine::read(&home)?) {
         (Action::Init(args), _) => setup::init(args, global).await?,
-        (Action::Join(args), _) => setup::join(args, global).await?,
+        (Action::Join(_), _) => unreachable!("it takes the lock by itself"),
         (Action::Leave, None) => note("this machine is part of no cluster of many"),
         (Action::Leave, Some(machine)) => {
             machine.leave(&home).await?;

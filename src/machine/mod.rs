@@ -135,13 +135,15 @@ impl Machine {
     }
 
     async fn start_one(&mut self, home: &Home, role: &str) -> Result<()> {
-        let Some(daemon) = self.daemon(role).as_mut().filter(|it| it.running().is_none()) else {
+        let Some(daemon) = self.daemon(role).as_ref().filter(|it| it.running().is_none()) else {
             return Ok(());
         };
         let mut args: Vec<OsString> = vec![role.into()];
         args.extend(daemon.conf.iter().flat_map(|conf| ["--conf".into(), conf.into()]));
+        // The daemon reads its address from the file.
+        self.write(home)?;
         let starting = Process::spawn(&args, &log(home, role), None)?;
-        daemon.process = Some(starting.process);
+        self.daemon(role).iter_mut().for_each(|it| it.process = Some(starting.process));
         self.write(home)?;
         let started = match role {
             MANAGER => starting.until_listening().await,

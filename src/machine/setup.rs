@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::tokens::{JOIN_LIFETIME, exchange};
 use super::{Daemon, MANAGER, Machine, NODE};
+use crate::local::LocalCluster;
 use crate::local::process::end_all;
 use crate::output::{note, print, print_json};
 use crate::paths::{ADMIN_TOKEN_FILE, default_state_dir};
@@ -185,7 +186,9 @@ pub(crate) async fn init(args: Init, global: &Global) -> Result<()> {
 }
 
 pub(crate) async fn join(args: Join, global: &Global) -> Result<()> {
-    let home = Home::find()?;
+    // The token may come from a `cluster init` on this machine, which needs the lock first.
+    let token = read_token("join token", args.token_file.as_deref());
+    let (_lock, home) = (LocalCluster::open()?, Home::find()?);
     let (mut machine, (conf, config)) = (machine(&home)?, configuration(&home, global)?);
     if let Some(node) = machine.node.as_ref().filter(|it| it.running().is_some()) {
         bail!(
@@ -193,7 +196,7 @@ pub(crate) async fn join(args: Join, global: &Global) -> Result<()> {
             node.address
         );
     }
-    let (token, claims) = read_token("join token", args.token_file.as_deref())?;
+    let (token, claims) = token?;
     let rm = global.rm.clone().or(claims.issue.and_then(|it| it.rm));
     let rm = rm
         .context("the token is from a cluster on loopback; set one up with `ryarn cluster init`")?;

@@ -5,9 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustls::ServerConfig;
+use rustls::CertificateError::{BadSignature, UnknownIssuer};
+use rustls::Error::InvalidCertificate;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{RootCertStore, ServerConfig};
 use ryarn_common::{Digest, ParseError};
 use ryarn_config::TlsConfig;
 use ryarn_process::home;
@@ -83,9 +87,27 @@ impl Supplied {
         })
     }
 
-    /// What tokens pin: the first of the file's authorities.
+    /// What tokens are to pin: the first of the file's authorities, if that vouches for this daemon.
     pub fn digest(&self) -> Result<Digest> {
-        Ok(Digest::of(&self.authorities()?[0]))
+        let (authorities, mut roots) = (self.authorities()?, RootCertStore::empty());
+        let chain = [read_pem(&self.certificate, "certificate")?, authorities.clone()].concat();
+        roots.add(authorities[0].clone())?;
+        let verdict = verify_server_cert_signed_by_trust_anchor(
+            &ParsedCertificate::try_from(&chain[0])?,
+            &roots,
+            &chain[1..],
+            UnixTime::now(),
+            provider().signature_verification_algorithms.all,
+        );
+        // One that has expired can be renewed while the daemon runs, but the pin cannot.
+        ensure!(
+            !matches!(verdict, Err(InvalidCertificate(UnknownIssuer | BadSignature))),
+            "{} is not from the first authority in {}, which tokens pin; get a certificate from \
+             that authority, or put the certificate's own first",
+            self.certificate.display(),
+            self.authority.display()
+        );
+        Ok(Digest::of(&authorities[0]))
     }
 
     /// The certificates of the authorities' file, and nothing else that it may hold.

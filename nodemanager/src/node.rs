@@ -42,6 +42,7 @@ use crate::release::Janitor;
 use crate::run::{Environment, Link, with_leftovers};
 use crate::space::Space;
 use crate::state::{LeftFolders, Volumes};
+use crate::tracker::Expelled;
 use crate::tree::remove_tree;
 use crate::upkeep::Upkeep;
 use crate::work_dirs;
@@ -288,28 +289,35 @@ impl NodeManager {
     }
 
     /// Serves until `stop`, then ends every container and returns once the keeper has cleaned up
-    /// and gone. It does the same before it returns [`WorkDiskFailed`]. Any other error leaves the
-    /// containers running, for the next NodeManager to adopt.
+    /// and gone. It does the same before it returns [`WorkDiskFailed`], or that its token is revoked.
+    /// Any other error leaves the containers running, for the next NodeManager to adopt.
     pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
         let Self { lock: _lock, port, mut event_loop, mut inbox, server, hadoop, .. } = self;
         let _end_streams = server.stopped.clone().drop_guard();
         let _upkeep = event_loop.start_helpers();
         let (mut helpers, leave) = (port.serve(server, hadoop), stop.child_token());
+        let mut cause = anyhow::Error::from(WorkDiskFailed);
         let failure = async {
             let failure =
                 helpers.join_next().await.map(|it| it.unwrap_or_else(anyhow::Error::from));
             // A stop that has begun is seen through, with or without a ResourceManager.
             match failure.filter(|_| !leave.is_cancelled()) {
-                Some(failure) => failure,
-                None => std::future::pending().await,
+                // Its work is about to start elsewhere, and nobody could stop it here.
+                Some(failure) if failure.is::<Expelled>() => {
+                    cause = failure;
+                    leave.cancel();
+                }
+                Some(failure) => return failure,
+                None => {}
             }
+            std::future::pending().await
         };
         tokio::select! {
             outcome = event_loop.run(&mut inbox, &leave) => outcome?,
             failure = failure => return Err(failure),
         }
         event_loop.shut_down(&mut inbox).await;
-        if stop.is_cancelled() { Ok(()) } else { Err(WorkDiskFailed.into()) }
+        if stop.is_cancelled() { Ok(()) } else { Err(cause) }
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use ryarn_common::protocol::{NodeCommands, NodeRegistered, NodeUpdate};
+use ryarn_common::token::TokenError;
 use ryarn_net::locator::{Locator, Target};
 use ryarn_net::transport::{self, Backoff, MAX_STATE_BYTES};
 use ryarn_proto::v1::resource_tracker_client::ResourceTrackerClient;
@@ -25,6 +26,13 @@ use crate::inbox::Input;
 const QUEUED_UPDATES: usize = 4;
 /// How often the node looks whether a cleaner has removed the fence's file.
 const FENCE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this node's token has been revoked, so it has ended its containers; `ryarn cluster join` \
+     or `ryarn token create --node` gets it another"
+)]
+pub(crate) struct Expelled;
 
 pub(crate) struct Tracker {
     pub(crate) locator: Locator,
@@ -46,6 +54,9 @@ impl Tracker {
             let status = self.track(&target, &mut has_registered).await;
             let (address, cause) = (&target.address, transport::cause(&status));
             if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
+                if cause.contains(&TokenError::Revoked.to_string()) {
+                    return Expelled.into();
+                }
                 return anyhow!("the ResourceManager at {address} refused this node: {cause}");
             }
             let _ = self.inbox.send(Input::Disconnected).await;

@@ -169,11 +169,30 @@ fn a_revoked_token_ends_at_once_and_for_good_and_jobs_go_on() {
 }
 
 #[test]
+fn init_keeps_to_its_address_beside_an_operators_file_and_can_be_piped_into_join() {
+    let machine = Sandbox::new();
+    machine.write("conf/ryarn.toml", "[tls]\non_loopback = true");
+    let (manager, node) = (own_address(), own_address());
+    let script = format!(
+        r#"{{ sleep 0.2; "$0" cluster init --conf conf --address {manager}; }} | "$0" cluster join --conf conf --address {node}"#
+    );
+    Background::start(machine.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_ryarn")]))
+        .finish()
+        .ok();
+    assert_eq!(machine.list("node list")[0]["id"], node);
+}
+
+#[test]
 fn a_revoked_node_is_thrown_out_and_a_revoked_join_token_lets_none_in() {
     let (first, join_token) = init();
     let (worker, node) = join(&join_token);
-    first.run(&format!("token revoke --node {}", node.split(':').next().unwrap())).ok();
+    let id = first.detach("--memory 64M -- sleep 600");
+    let task = first.await_tasks(&id, 1)[0]["pid"].as_u64().unwrap();
+    assert!(first.run("token revoke --node 127.0.0.33").ok().contains("no node of the cluster"));
+    assert!(node.starts_with("127.0.0.1:"), "{node}");
+    first.run("token revoke --node localhost").ok();
     until("it gives up", || worker.daemons("nodemanager").is_empty());
+    assert!(!is_alive(task));
     worker.run("cluster start").fails(1, &["revoked"]);
     first.run("token revoke --join").ok();
     pipe_into(&Sandbox::new(), &join_token, "cluster join").fails(1, &["revoked"]);
@@ -200,6 +219,10 @@ fn the_operators_certificates_serve_the_whole_cluster() {
     admin.write("conf/host.key", key.serialize_der());
     admin.run("cluster start --conf conf").fails(1, &["host.key is not text", "convert it to PEM"]);
     admin.write("conf/host.key", key.serialize_pem().replace('\n', " \r\n"));
+    let other = rcgen::generate_simple_self_signed(["other".into()]).unwrap().cert.pem();
+    admin.write("conf/ca.pem", other + &issuer.pem());
+    admin.run("cluster start --conf conf").fails(1, &["is not from the first authority"]);
+    admin.write("conf/ca.pem", issuer.pem());
     admin.run("cluster start --conf conf").ok();
     assert_eq!(admin.run("rmadmin authority").ok().replace('\r', ""), issuer.pem());
     admin.run("rmadmin roll-keys").ok();

@@ -99,7 +99,8 @@ impl Api {
         let names = match &change {
             AdminChange::ChangeNode(name, _)
             | AdminChange::Drain(name, _)
-            | AdminChange::Resume(name) => {
+            | AdminChange::Resume(name)
+            | AdminChange::Revoke(crate::records::Holder::Node(name)) => {
                 vec![name.clone()]
             }
             AdminChange::ChangePartitions(change) => change.assign.keys().cloned().collect(),

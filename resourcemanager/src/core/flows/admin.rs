@@ -50,6 +50,7 @@ impl Core {
                 changes
             }
             AdminChange::RetireKeys => self.retire_keys(),
+            AdminChange::Revoke(Holder::Node(name)) => self.revoke_node(name)?,
             AdminChange::Revoke(holder) => {
                 keys.revoke(cx, &holder)?;
                 vec![format!("revoked {holder}")]
@@ -64,6 +65,22 @@ impl Core {
         self.follow_drains();
         self.follow_pools();
         changes.iter().for_each(|change| tracing::info!(admin = caller.user, "{change}"));
+        Ok(changes)
+    }
+
+    /// A token has the name by which its node registers, and an admin may use another.
+    fn revoke_node(&mut self, name: String) -> Result<Vec<String>, Refusal> {
+        let mut names = self.nodes.own_names_for(&name);
+        let warning = names.is_empty().then(|| {
+            format!("no node of the cluster is known as {name}; `ryarn node list` has their names")
+        });
+        names.insert(name);
+        let mut changes = Vec::new();
+        for holder in names.into_iter().map(Holder::Node) {
+            self.keys.revoke(&mut self.cx, &holder)?;
+            changes.push(format!("revoked {holder}"));
+        }
+        changes.extend(warning);
         Ok(changes)
     }
 }

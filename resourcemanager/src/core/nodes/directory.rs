@@ -44,6 +44,13 @@ impl Nodes {
         all
     }
 
+    /// How the nodes that this name means call themselves, with their ports if it has one.
+    pub(crate) fn own_names_for(&self, name: &str) -> BTreeSet<String> {
+        let has_port = name.parse::<NodeId>().is_ok();
+        let own = |id: &NodeId| if has_port { id.as_str() } else { id.host() }.to_owned();
+        self.directory().find(name).into_iter().map(own).collect()
+    }
+
     /// The hosts of these entries whose addresses are not known.
     fn unknown_hosts<'a>(&self, entries: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         entries.filter_map(host_name).filter(|it| !self.lists.addresses.contains_key(it)).collect()

@@ -66,6 +66,7 @@ impl Rules<'_> {
                 }}
                 chain routed {{
                     type filter hook forward priority 0
+                    ip daddr {range} ip saddr != {range} ip saddr != @hosts ct state new reject
                     ip daddr {subnet} jump guard
                 }}
                 chain sent {{

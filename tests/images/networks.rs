@@ -1,5 +1,6 @@
 //! Private networks across three hosts, and what two users' containers see of each other.
 
+use crate::support::hosts::Host;
 use crate::*;
 
 const WEB: &str = r#"
@@ -40,6 +41,9 @@ fn ten_replicas_bind_one_port_and_only_that_is_open_to_others() {
         assert_eq!(fetch(other, flags, 9090), "", "{flags}");
     }
     assert_eq!(fetch(owner, private, 9090), "0123456789");
+    let (stranger, host) = (Host::new(9), text(&replicas[0]["host"]));
+    let route = format!("ip route add {host} via 10.77.0.1");
+    stranger.as_root(&format!("{route}; curl -sS -m 20 --noproxy '*' {host}:8080")).fails(7, &[]);
     let meet = "if [ $RANK = 0 ]; then nc -l -p $MASTER_PORT </dev/null; \
                 else until echo $RANK of $WORLD_SIZE | nc $MASTER_ADDR $MASTER_PORT; do sleep 0.05; done; fi";
     let ranks = format!("run {SMALL} {private} -n 2 --gang --constraint anti-affinity:node");

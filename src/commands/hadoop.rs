@@ -1,6 +1,6 @@
 //! `ryarn hadoop`: pointing Hadoop's own clients at this cluster.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -34,7 +34,7 @@ pub(crate) struct Args {
 enum Action {
     /// Write a client configuration and your token file, and print the variables that name them
     Env {
-        /// Where to write them [default: under RYARN_HOME]
+        /// Write them to DIR/conf and DIR/tokens [default: under RYARN_HOME]
         #[arg(long, value_name = "DIR")]
         dir: Option<PathBuf>,
         /// The default file system, where clients stage their files: hdfs://NAME, file:///
@@ -65,6 +65,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     }
 
     let base = client_conf::base_from_env()?;
+    if let Some(missing) = env_var("HADOOP_CONF_DIR").filter(|it| !Path::new(it).is_dir()) {
+        note(format!(
+            "warning: HADOOP_CONF_DIR names {missing}, which is no folder, so no setting of yours is kept"
+        ));
+    }
     let folder = match dir {
         Some(folder) => std::path::absolute(folder)?,
         // One shell's settings must not change under it when another chooses differently.
@@ -75,6 +80,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     // Spark ships all that is in the configuration's folder, so the token lies beside it.
     let (conf_dir, token_file) = (folder.join("conf"), folder.join("tokens"));
+    require_own(&conf_dir, &token_file)?;
     match found {
         Ok((elected, authority)) => {
             let tls = authority.map(|(authority, is_required)| Tls { authority, is_required });
@@ -116,6 +122,19 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Only what an earlier run has written may be replaced.
+fn require_own(conf_dir: &Path, token_file: &Path) -> Result<()> {
+    let has_files = conf_dir.read_dir().is_ok_and(|mut it| it.next().is_some());
+    let taken = has_files.then_some(conf_dir).or(token_file.exists().then_some(token_file));
+    match taken.filter(|_| !client_conf::is_own(conf_dir)) {
+        Some(path) => bail!(
+            "{} exists, and `ryarn hadoop env` did not write it; give --dir a new folder",
+            path.display()
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Those that the user named, and then the others that they know of.

@@ -27,6 +27,12 @@ fn the_printed_lines_name_a_configuration_and_a_private_token_file() {
         assert!(printed.contains(setting), "no {setting} in {printed}");
     }
     assert_eq!(user.path("it's here/tokens").metadata().unwrap().permissions().mode() & 0o077, 0);
+    for own in ["site/conf/core-site.xml", "other/tokens"] {
+        user.write(own, "mine");
+        let folder = own.split('/').next().unwrap();
+        user.run(&format!("hadoop env --dir {folder}")).fails(1, &["did not write it"]);
+        assert_eq!(user.read(own), "mine");
+    }
     user.run_as("ryarn1.e30.AAAA", "hadoop env").fails(1, &["not from this cluster"]);
 }
 

@@ -40,6 +40,11 @@ pub fn base_from_env() -> Result<Option<PathBuf>> {
     Ok(beneath.is_dir().then(|| std::path::absolute(beneath)).transpose()?)
 }
 
+/// Whether [`write`] has filled the folder, or has begun to.
+pub fn is_own(folder: &Path) -> bool {
+    folder.join(BASE_FILE).exists()
+}
+
 /// Fills a user's `folder`. `default_fs` replaces the base's. Returns the default file system.
 pub fn write(
     folder: &Path,
@@ -93,14 +98,14 @@ fn lay_over(
     reader: Reader,
 ) -> Result<String> {
     create_private_dir(folder)?;
+    let beneath = base.unwrap_or("".as_ref()).to_string_lossy();
+    reader.write(&folder.join(BASE_FILE), beneath.as_bytes())?;
     let mut sites = Sites::read(base)?;
     let default_fs = sites.lead_to(cluster, default_fs, reader == Reader::Container);
     base.map_or(Ok(()), |base| copy_other_files(base, folder, reader))?;
     for (name, site) in sites.by_name() {
         reader.write(&folder.join(name), to_xml(site).as_bytes())?;
     }
-    let base = base.unwrap_or("".as_ref()).to_string_lossy();
-    reader.write(&folder.join(BASE_FILE), base.as_bytes())?;
     Ok(default_fs)
 }
 

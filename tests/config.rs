@@ -139,6 +139,17 @@ fn ryarns_own_keys_stand_beside_the_xml() {
 }
 
 #[test]
+fn a_conversion_that_loses_what_blocks_the_move_fails_and_says_so_in_its_result() {
+    let folder = tempfile::tempdir().unwrap();
+    let site = "<configuration><property><name>yarn.authorization-provider</name>\
+                <value>org.example.Authorizer</value></property></configuration>";
+    write(folder.path(), "yarn-site.xml", site);
+    let converted = config("convert", folder.path(), &[]);
+    assert_eq!(converted.status.code(), Some(1));
+    assert!(converted.stdout.starts_with(b"# NOT CONVERTED: "), "{converted:?}");
+}
+
+#[test]
 fn files_read_alike_however_they_were_saved() {
     let folder = tempfile::tempdir().unwrap();
     for text in [ABSOLUTE, "[queues.a]\nguarantee = '30%'\nstat = 1\n"] {
@@ -202,8 +213,7 @@ fn real_files_have_hadoops_shares_alone_in_a_folder_and_converted() {
         };
         let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         write(folder.path(), usual_name, fs::read(&file).unwrap());
-        let converted =
-            write(elsewhere.path(), "ryarn.toml", stdout(config("convert", &file, &[])));
+        let converted = write(elsewhere.path(), "ryarn.toml", config("convert", &file, &[]).stdout);
         let queues = check(&file, &[])["queues"].take();
         assert_eq!(check(folder.path(), &[])["queues"], queues, "{name}");
         assert_eq!(check(&converted, &[])["queues"], queues, "{name}");

@@ -72,25 +72,31 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<ExitCode> {
                 }
                 print_queues(&config.scheduler, cluster.as_ref())?;
             }
-            Ok(if config.blockers.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+            Ok(status(&config))
         }
         Action::Convert(source) => {
             let config = configuration::load(&source.path(global)?)?;
-            let toml = config.to_toml();
+            let lost = config.blockers.iter().map(|it| output::printable(it.replace('\n', " ")));
+            let lost: String = lost.map(|it| format!("# NOT CONVERTED: {it}\n")).collect();
+            let toml = lost + &config.to_toml();
             if global.json {
                 output::print_json(&json!({ "toml": toml, "warnings": findings(&config) }))?;
             } else {
                 output::print(toml.trim_end())?;
                 warn_of(&config);
             }
-            Ok(ExitCode::SUCCESS)
+            Ok(status(&config))
         }
     }
 }
 
+fn status(config: &Config) -> ExitCode {
+    if config.blockers.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
 fn warn_of(config: &Config) {
-    let warnings = config.blockers.iter().chain(&config.warnings);
-    warnings.for_each(|warning| output::note(format!("warning: {warning}")));
+    config.blockers.iter().for_each(|it| output::note(format!("error: {it}")));
+    config.warnings.iter().for_each(|it| output::note(format!("warning: {it}")));
 }
 
 /// All of them, the gravest first.

@@ -50,7 +50,11 @@ impl Updates {
             let mut size = held.size.clone();
             wanted.iter().for_each(|it| size.resize(it.into()));
             let is_in_range = match request.kind {
-                INCREASE => held.size.fits_in(&size) && size.memory <= largest.memory,
+                INCREASE => {
+                    held.size.fits_in(&size)
+                        && size.memory <= largest.memory
+                        && size.vcores <= largest.vcores.max(held.size.vcores)
+                }
                 DECREASE => size.fits_in(&held.size),
                 _ => return Err("ryarn cannot change a container's execution type"),
             };

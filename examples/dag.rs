@@ -88,6 +88,11 @@ async fn lead(master: &mut AppMaster) -> Result<()> {
         ready.extend(unstarted.extract_if(.., may_start).flat_map(|at| deal(&stages, at)));
         let pairs = ready.len().min(idle.len());
         for (work, (container, mut connection)) in ready.drain(..pairs).zip(idle.drain(..pairs)) {
+            let stage = &stages[work.stage].name;
+            ensure!(
+                work.input.len() <= MAX_MESSAGE / 2,
+                "a task of {stage} would read over 32 MiB; use more tasks"
+            );
             running.spawn(async move {
                 let output = async {
                     connection.sender.send(&work).await?;
@@ -162,7 +167,9 @@ fn deal(stages: &[Stage], stage: usize) -> Vec<Work> {
         input: String::new(),
     };
     let mut work: Vec<Work> = (0..*tasks).map(task).collect();
-    for line in after.iter().flat_map(|it| &stages[*it].outputs).flat_map(|it| it.lines()) {
+    for line in
+        after.iter().flat_map(|it| &stages[*it].outputs).flat_map(|it| it.split_terminator('\n'))
+    {
         let mut hasher = DefaultHasher::new();
         line.split_whitespace().next().hash(&mut hasher);
         work[hasher.finish() as usize % tasks].input.extend([line, "\n"]);

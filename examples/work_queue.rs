@@ -65,7 +65,8 @@ async fn work(command: &str) -> Result<()> {
         let item = master.call(&done).await?;
         let ran =
             Command::new("sh").args(["-c", command]).env("ITEM", item.to_string()).output()?;
-        ensure!(ran.status.success(), "item {item}: {}", String::from_utf8_lossy(&ran.stderr));
+        let (status, errors) = (ran.status, String::from_utf8_lossy(&ran.stderr));
+        ensure!(status.success(), "item {item} ended with {status}: {errors}");
         done = Some((item, String::from_utf8(ran.stdout)?));
     }
 }

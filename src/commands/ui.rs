@@ -24,7 +24,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let url = global.client()?.link_to_page().await? + &place;
     if url.starts_with("https") {
         note(
-            "your browser must trust the cluster's authority; an admin gets it with `ryarn rmadmin authority`",
+            "your browser must trust the cluster's authority; get it with `ryarn rmadmin authority`",
         );
     }
     if global.json {

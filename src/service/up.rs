@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use ryarn_client::{ApplicationId, Client, ErrorKind, Time};
 use ryarn_common::Volume;
 use ryarn_config::Setting;
@@ -33,7 +33,7 @@ impl Service {
         if file.has_images() || file.definition.needs_state() {
             require_new_nodes(client).await?;
             if let Some(service) = &running {
-                service.require_new_master(&file.definition).await?;
+                service.require_new_master().await?;
             }
             let held = client.holdings().await?.volumes;
             let is_own = |it: &&Volume| it.service == name && Some(&it.user) == owner.as_ref();
@@ -64,18 +64,14 @@ impl Service {
         Ok((Self::find(client, &name, None).await?, None))
     }
 
-    async fn require_new_master(&self, definition: &Definition) -> Result<()> {
+    async fn require_new_master(&self) -> Result<()> {
         let name = &self.report.name;
         // A master that does not answer at all must not pass for an old one.
         self.ask::<Status>(Request::Status, COMMAND_TIMEOUT).await?;
-        let old = match definition.has_ranges() {
-            true => "whose replicas cannot follow CPU use",
-            false => "from before images, secrets, volumes and private networks",
-        };
-        self.ask(Request::KnowsState, COMMAND_TIMEOUT).await.with_context(|| {
-            format!(
-                "the master of {name} was started by a ryarn {old}; run `ryarn service stop {name}`, \
-                 and then this again"
+        self.ask(Request::KnowsState, COMMAND_TIMEOUT).await.map_err(|_| {
+            anyhow!(
+                "the master of {name} was started by an earlier ryarn, which lacks a setting that \
+                 this file uses; run `ryarn service stop {name}`, and then this again"
             )
         })
     }

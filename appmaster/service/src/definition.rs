@@ -199,7 +199,7 @@ impl Definition {
             })
     }
 
-    pub fn has_ranges(&self) -> bool {
+    pub(crate) fn has_ranges(&self) -> bool {
         self.components.values().any(|it| it.range.is_some())
     }
 

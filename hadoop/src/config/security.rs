@@ -34,7 +34,10 @@ pub(super) fn read(properties: &Properties, config: &mut Config) -> Result<()> {
     config.access.proxy_users = proxy_users(properties)?;
     if has_kerberos(properties) {
         properties.text(AUTHENTICATION)?;
-        properties.warn(&properties.origin(AUTHENTICATION), "jobs must stage on HDFS");
+        properties.warn(
+            &properties.origin(AUTHENTICATION),
+            "jobs that use a secured HDFS must stage there",
+        );
         config.kerberos = kerberos(properties)?;
         config.kerberos.users = admitted(properties)?;
     } else if let Some(key) =

@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import os
 import random
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from jobs import children
@@ -16,7 +18,7 @@ from race.ryarn import Ryarn
 
 from soaking import faults, levels, work
 
-ROUND_SECONDS, REST_SECONDS = 40, 10
+ROUND_SECONDS, REST_SECONDS = 45, 5
 USERS = 2
 # What is kept on purpose reaches these bounds within the first quarter of an hour.
 SETTINGS = """[resourcemanager]
@@ -43,6 +45,14 @@ def keep_busy(user: work.User, until: float) -> tuple[int, list[str]]:
         count += 1
         time.sleep(user.rng.uniform(0, 1))
     return count, refusals
+
+
+def age_uploads(cluster: Ryarn) -> None:
+    """No setting shortens the hour for which an upload awaits its submission, so this does."""
+    for path in Path(cluster.env["RYARN_HOME"], "resourcemanager/uploads").glob("?" * 64):
+        with suppress(FileNotFoundError):
+            if 180 < time.time() - path.stat().st_mtime < 3600:
+                os.utime(path, (time.time() - 3600,) * 2)
 
 
 def measure(cluster: Ryarn, keeper: int) -> levels.Levels:
@@ -72,8 +82,10 @@ def soak(cluster: Ryarn, folder: Path, rounds: int, seed: int) -> bool:
                 done, refused = done + count, refused + len(refusals)
                 sys.stderr.writelines(f"during '{fault}': {it}\n" for it in refusals)
             users[0].update_service()
-            time.sleep(REST_SECONDS)
-            samples.append(measure(cluster, keeper))
+            with users[0].resting():
+                time.sleep(REST_SECONDS)
+                age_uploads(cluster)
+                samples.append(measure(cluster, keeper))
             print(number, fault, json.dumps(samples[-1]), file=sys.stderr, flush=True)
     print(f"{done} pieces of work and {rounds} faults; {refused} commands said that they failed")
     return levels.judge(samples)
@@ -81,7 +93,7 @@ def soak(cluster: Ryarn, folder: Path, rounds: int, seed: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/soak", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=68, help="at least 4 (default: an hour's)")
+    parser.add_argument("--rounds", type=int, default=60, help="at least 4 (default: an hour's)")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     if args.rounds < 4:

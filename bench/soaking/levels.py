@@ -9,7 +9,7 @@ from race.processes import run
 
 Levels = dict[str, float]
 
-# A level may rise by this part, and by this much more, since the service's size and the caches vary.
+# A level may rise by this part, and by this much more, since what the caches hold varies.
 RISE, SLACK = 0.1, {"MiB": 0.5, "count": 4}
 
 

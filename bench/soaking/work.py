@@ -3,7 +3,8 @@
 import random
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,6 +78,15 @@ class User:
         self.update_service()
         job = ["run", *SMALL, "--", "date"]
         self.ryarn(["schedule", "add", "tick", "--cron", "*/10 * * * * *", "--", *job])
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """No container runs meanwhile, so that one look can be compared with another."""
+        self.ryarn(["schedule", "pause", "tick"])
+        self.ryarn(["service", "stop", "shop"])
+        yield
+        self.update_service()
+        self.ryarn(["schedule", "resume", "tick"])
 
     def sweep(self) -> None:
         count = self.rng.randint(2, 40)

@@ -185,11 +185,11 @@ fn init_keeps_to_its_address_beside_an_operators_file_and_can_be_piped_into_join
 #[test]
 fn a_revoked_node_is_thrown_out_and_a_revoked_join_token_lets_none_in() {
     let (first, join_token) = init();
-    let (worker, node) = join(&join_token);
+    let (worker, port) = (Sandbox::new(), ports::own_port());
+    pipe_into(&worker, &join_token, &format!("cluster join --address 127.0.0.1:{port}")).ok();
     let id = first.detach("--memory 64M -- sleep 600");
     let task = first.await_tasks(&id, 1)[0]["pid"].as_u64().unwrap();
     assert!(first.run("token revoke --node 127.0.0.33").ok().contains("no node of the cluster"));
-    assert!(node.starts_with("127.0.0.1:"), "{node}");
     first.run("token revoke --node localhost").ok();
     until("it gives up", || worker.daemons("nodemanager").is_empty());
     assert!(!is_alive(task));

@@ -350,6 +350,11 @@ mod tests {
     }
 
     #[test]
+    fn a_stale_registration_does_not_hide_that_a_container_has_grown() {
+        run(60_170_726, None).unwrap();
+    }
+
+    #[test]
     fn a_late_start_on_a_returning_node_leaves_nothing_behind() {
         run(50_356_130, None).unwrap();
     }

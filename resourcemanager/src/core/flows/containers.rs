@@ -133,10 +133,14 @@ impl Core {
         let Some(is_booked) = self.containers.on_mentioned(node, id, status.task) else {
             return false;
         };
-        if !is_booked && let Some(allocation) = allocation {
-            self.cell.restore(&allocation);
-            self.book(&allocation);
-            self.services.note_address(&mut self.cx, id, status.address.as_ref());
+        match allocation {
+            Some(allocation) if is_booked => self.follow_size(id, allocation.limit().into()),
+            Some(allocation) => {
+                self.cell.restore(&allocation);
+                self.book(&allocation);
+                self.services.note_address(&mut self.cx, id, status.address.as_ref());
+            }
+            None => {}
         }
         if status.keeps_files {
             self.nodes.add_application(node, app, true);

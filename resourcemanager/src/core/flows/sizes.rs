@@ -221,6 +221,16 @@ impl Core {
         self.masters.notify(&mut self.cx, id.application(), |it| it.resized.push(resized));
     }
 
+    /// The report by which a container was booked may have been older than its last resize.
+    pub(super) fn follow_size(&mut self, id: ContainerId, on_node: Reservation) {
+        let container = &self.containers[id];
+        let booked = Reservation::from(&container.report().resources);
+        let size = if container.resizing().is_some() { booked.most(on_node) } else { on_node };
+        if size != booked {
+            self.book_size(id, size);
+        }
+    }
+
     fn book_size(&mut self, id: ContainerId, size: Reservation) {
         if let Some(change) = self.containers.book_size(&mut self.cell, id, size) {
             self.apps.rebook(&self.cx, id, change);

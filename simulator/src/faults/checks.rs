@@ -64,9 +64,16 @@ impl World {
         let (machine, mut used, mut prod) =
             (&self.machines[at], Resources::default(), Resources::default());
         for process in machine.running() {
-            used += &Resources::new(process.usage.memory, process.usage.vcores);
-            if process.kept.allocation().band.is_prod() {
-                prod += &process.kept.allocation().resources;
+            let (allocation, usage) = (process.kept.allocation(), process.usage);
+            // A learnt reservation is a guess, and a task that passes it is the node's to deal with.
+            used += &match allocation.sizing.expected {
+                Some(guess) => {
+                    Resources::new(usage.memory.min(guess.memory), usage.vcores.min(guess.vcores))
+                }
+                None => Resources::new(usage.memory, usage.vcores),
+            };
+            if allocation.band.is_prod() {
+                prod += &allocation.resources;
             }
         }
         let room = &machine.info.capacity;

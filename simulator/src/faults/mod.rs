@@ -355,6 +355,11 @@ mod tests {
     }
 
     #[test]
+    fn tasks_that_pass_their_learnt_reservations_are_not_booked_twice() {
+        run(60_209_953, None).unwrap();
+    }
+
+    #[test]
     fn a_late_start_on_a_returning_node_leaves_nothing_behind() {
         run(50_356_130, None).unwrap();
     }

@@ -23,7 +23,8 @@ fn the_python_package_runs_jobs_over_tls() {
     let mut tests = user.program(&python());
     tests.args(["-B", "-m", "unittest", "discover", &format!("{SOURCES}/python/tests")]);
     tests.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
-    Background::start(&mut tests).finish().fails(0, &["Ran 7 tests", "OK"]);
+    // A skipped test would add to this line, and finding no test gives another status.
+    Background::start(&mut tests).finish().fails(0, &["\nOK\n"]);
 }
 
 #[test]

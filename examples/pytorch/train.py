@@ -102,4 +102,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    # Gloo's threads can outlive the process group, and abort an interpreter that is shutting down.
+    sys.stdout.flush()
+    os._exit(status)

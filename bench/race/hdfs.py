@@ -14,8 +14,8 @@ CLIENT: Settings = {"fs.defaultFS": "hdfs://127.0.0.1:18020", "dfs.replication":
 
 
 def has_data_node() -> bool:
-    [state] = http(f"http://{WEB}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState")["beans"]
-    return bool(state["NumLiveDataNodes"] and state["CapacityRemaining"])
+    beans = http(f"http://{WEB}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState")["beans"]
+    return any(it["NumLiveDataNodes"] and it["CapacityRemaining"] for it in beans)
 
 
 @contextmanager
